@@ -1,0 +1,3 @@
+from pinmatrix.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Runs inside a cell, on the standard library alone: job.json in, result.json out."""

@@ -1,0 +1,89 @@
+"""Compile FlashInfer modules with no GPU: ``python kernels.py MODULES.json OUT``.
+
+Each module is a call to one of FlashInfer's own generators. Its library lands in ``OUT/NAME/NAME.so``,
+the layout of ``flashinfer/data/aot``, and ``OUT/ID.json`` says how the compile went.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+GENERATOR_HOMES = ("flashinfer.jit", "flashinfer.jit.sampling", "flashinfer.jit.topk", "flashinfer.jit.norm")
+WHEEL_HEADERS = ("cu13", "cublas", "curand", "cusparse", "cusolver")
+
+
+def stand_in_for_driver(scratch: Path) -> None:
+    """Let a toolkit without a driver, or without the library headers, compile and link."""
+    stub = scratch / "libcuda.so"
+    subprocess.run(["cc", "-shared", "-x", "c", os.devnull, "-o", str(stub)], check=True)
+    nvidia = Path(sysconfig.get_path("purelib")) / "nvidia"
+    headers = scratch / "include"
+    headers.mkdir()
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "include"
+    for folder in WHEEL_HEADERS:
+        for header in (nvidia / folder / "include").glob("*"):
+            # The wheels also hold runtime headers of another CUDA minor, which must not shadow nvcc's.
+            if not (toolkit / header.name).exists() and not (headers / header.name).exists():
+                (headers / header.name).symlink_to(header)
+    for name, folder_path in (("LIBRARY_PATH", scratch), ("CPATH", headers)):
+        os.environ[name] = os.pathsep.join(filter(None, [os.environ.get(name), str(folder_path)]))
+
+
+def find_generator(name: str) -> Any:
+    for home in GENERATOR_HOMES:
+        try:
+            return getattr(importlib.import_module(home), name)
+        except (ModuleNotFoundError, AttributeError):
+            continue
+    return None
+
+
+def compile_module(module: dict[str, Any], out: Path) -> dict[str, Any]:
+    generator = find_generator(module["generator"])
+    if generator is None:
+        return {"state": "absent"}
+    torch = importlib.import_module("torch")
+    args = [getattr(torch, a[6:]) if isinstance(a, str) and a.startswith("torch.") else a for a in module["args"]]
+    try:
+        spec = generator(*args)
+    except TypeError as error:
+        return {"state": "absent", "message": str(error)}
+    try:
+        spec.build(verbose=False)
+    except RuntimeError as error:
+        return {"state": "failed", "name": spec.name, "message": str(error)[-4000:]}
+    target = out / spec.name / f"{spec.name}.so"
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(spec.jit_library_path, f"{target}.part")
+    os.replace(f"{target}.part", target)
+    return {"state": "compiled", "name": spec.name}
+
+
+def main(modules_file: str, out_dir: str) -> None:
+    out = Path(out_dir)
+    out.mkdir(parents=True, exist_ok=True)
+    os.environ["TVM_FFI_DISABLE_TORCH_C_DLPACK"] = "1"
+    with tempfile.TemporaryDirectory() as scratch:
+        stand_in_for_driver(Path(scratch))
+        for module in json.loads(Path(modules_file).read_text()):
+            before, start = os.times(), time.monotonic()
+            outcome = compile_module(module, out)
+            after = os.times()
+            outcome["seconds"] = round(time.monotonic() - start, 1)
+            outcome["cpu_seconds"] = round(sum(after[:4]) - sum(before[:4]), 1)
+            (out / f"{module['id']}.json").write_text(json.dumps({**module, **outcome}))
+            print(module["generator"], outcome["state"], flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

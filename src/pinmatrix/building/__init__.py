@@ -1,0 +1,1 @@
+"""Turns a lock into the recipe of an image or environment."""

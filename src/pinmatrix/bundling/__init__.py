@@ -1,0 +1,1 @@
+"""Packs what an offline GPU host needs."""

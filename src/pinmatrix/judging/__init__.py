@@ -1,0 +1,1 @@
+"""Turns stored observations into verdicts. Needs no GPU and no network."""

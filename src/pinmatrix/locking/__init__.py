@@ -1,0 +1,1 @@
+"""Pins every package, model and data file of a cell."""

@@ -1,0 +1,1 @@
+"""The matrix file: schema, loading and expansion into cells."""

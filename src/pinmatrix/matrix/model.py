@@ -1,0 +1,205 @@
+"""What planning hands to the later stages. These are stored beside results, so paths stay as the matrix gave them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Source:
+    """One version of vLLM or FlashInfer. The label is the release unless the matrix gave another."""
+
+    label: str
+    release: str
+
+
+@dataclass(frozen=True)
+class KernelModule:
+    """A call to one of FlashInfer's module generators. A string such as ``torch.float16`` is that dtype."""
+
+    generator: str
+    args: tuple[str | bool | int, ...] = ()
+
+
+@dataclass(frozen=True)
+class ReproHeader:
+    """The optional ``# /// pinmatrix`` block of a script."""
+
+    link: str | None = None
+    timeout: float = 600
+    archs: tuple[str, ...] = ()
+    gpus: int = 1
+    gpu_memory: float | None = None  # GiB
+    packages: tuple[str, ...] = ()  # all that the result depends on; empty means the whole lock
+    needs_server: bool = False
+    expect_stdout: str | None = None
+    kernels: tuple[KernelModule, ...] = ()
+
+
+@dataclass(frozen=True)
+class Repro:
+    name: str
+    path: str  # relative to the matrix's folder, or to the shipped repro/ folder if built in
+    sha256: str
+    builtin: bool = False
+    pytest: bool = False
+    node: str | None = None  # what follows the first "::" of a pytest node id
+    args: tuple[str, ...] = ()
+    header: ReproHeader | None = None
+
+
+@dataclass(frozen=True)
+class Eval:
+    task: str
+    name: str
+    chat: bool = False
+    limit: int | None = None
+    fewshot: int | None = None
+    filter: str | None = None
+    add_bos_token: bool | None = None
+    sampling: dict[str, Any] = field(default_factory=dict)  # request fields: temperature, top_p, reasoning_effort
+    max_tokens: int | None = None
+    repeats: int = 1
+    concurrency: int = 256
+    adapter: str | None = None
+    data: str | None = None  # a local folder in place of the task's public source
+    floor: float = 0.2  # a share of questions
+    margin: float = 2.0  # points
+
+
+@dataclass(frozen=True)
+class Drift:
+    """Log-probabilities over the first GSM8K questions, for prefill and for decode."""
+
+    questions: int = 128
+    max_tokens: int = 64
+    data: str | None = None
+    floor: float | None = None  # the least that the limit can be; None takes the default
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """The user's own prompts, whose greedy answers are compared with the baseline's."""
+
+    name: str
+    path: str
+    sha256: str
+    chat: bool = False
+    max_tokens: int = 256
+
+
+@dataclass(frozen=True)
+class Throughput:
+    input_len: int = 1024
+    output_len: int = 128
+    prompts: int = 256
+    repeats: int = 3
+    margin: float = 10.0  # percent
+
+
+@dataclass(frozen=True)
+class Checks:
+    """Check names are unique in a cell; api, environment, lock, compile, install, server, backend, drift and
+    throughput are reserved."""
+
+    repros: tuple[Repro, ...] = ()
+    evals: tuple[Eval, ...] = ()
+    prompts: tuple[Prompts, ...] = ()
+    drift: Drift | None = None
+    throughput: Throughput | None = None
+    serve: bool = False  # start the server and send one request, even with nothing else to ask it
+
+    @property
+    def needs_server(self) -> bool:
+        scripts = any(r.header and r.header.needs_server for r in self.repros)
+        return bool(self.serve or self.evals or self.prompts or self.drift or self.throughput or scripts)
+
+
+@dataclass(frozen=True)
+class Knobs:
+    """Settings written once, in the newest release's spelling, and translated for each vLLM."""
+
+    attention_backend: str | None = None
+    trtllm_attention: bool | None = None
+    mla_prefill_backend: str | None = None
+    moe_backend: str | None = None
+    kv_cache_dtype: str | None = None
+    quantization: str | None = None
+    cudagraph_mode: str | None = None
+    eager: bool = False
+    tensor_parallel: int = 1
+    data_parallel: int = 1
+    expert_parallel: bool = False
+    lora: dict[str, str] = field(default_factory=dict)  # adapter name to hub id or local folder
+    max_lora_rank: int | None = None
+    speculative: dict[str, Any] = field(default_factory=dict)
+    max_model_len: int | None = None
+    trust_remote_code: bool = False
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str = "default"
+    model: str | None = None  # a hub id, or a local folder: "./x", "../x", "~/x" or "/x"
+    revision: str | None = None
+    gpus: int = 1
+    gpu_memory: float | None = None  # GiB for the server; None takes whole GPUs
+    knobs: Knobs = field(default_factory=Knobs)
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    checks: Checks = field(default_factory=Checks)
+    reference: bool = False  # declared healthy: its drift from its baseline helps set the limit
+
+
+@dataclass(frozen=True)
+class Known:
+    """An expected failure."""
+
+    link: str
+    checks: tuple[str, ...] = ()  # empty means any check of the cell
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Cell:
+    id: str
+    matrix: str
+    vllm: Source | None
+    flashinfer: Source
+    arch: str  # "sm90"
+    variant: Variant
+    pinned: bool = False  # this FlashInfer is the one that this vLLM ships with
+    baseline: str | None = None  # a cell id
+    known: tuple[Known, ...] = ()
+
+    @property
+    def pair(self) -> str:
+        """The part of the id that names the lock."""
+        return (f"vllm{self.vllm.label}-" if self.vllm else "") + f"fi{self.flashinfer.label}"
+
+
+@dataclass(frozen=True)
+class Environment:
+    python: str = "3.12"
+    platform: str = "x86_64-manylinux_2_39"  # in uv's spelling; the glibc of the default base
+    base_image: str | None = None
+    indexes: tuple[str, ...] = ()  # beside the user's own index
+    pins: tuple[str, ...] = ()
+    # "locked": the flashinfer-cubin package where vLLM requires it, and no download; "none": neither;
+    # "download": as "locked", and FlashInfer may fetch cubins from NVIDIA at run time.
+    cubins: Literal["locked", "none", "download"] = "locked"
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    path: Path  # the matrix file, as the user named it
+    environment: Environment
+    cells: tuple[Cell, ...]
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def locks(self) -> Path:
+        return self.path.parent / "locks" / self.name

@@ -1,0 +1,149 @@
+"""Reads and writes a results folder: ``MATRIX/CELL/plan.json`` and ``MATRIX/CELL/ATTEMPT/attempt.json``."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Collection, Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from pinmatrix.errors import InputError
+from pinmatrix.files import write_atomic
+from pinmatrix.progress import log
+from pinmatrix.store.records import SCHEMA, Attempt, CellPlan, StoredAttempt, StoredCell
+
+PLAN, ATTEMPT = "plan.json", "attempt.json"
+Record = TypeVar("Record", Attempt, CellPlan)
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def _dump(record: Attempt | CellPlan) -> bytes:
+    return _adapter(type(record)).dump_json(record, indent=1) + b"\n"
+
+
+def _why_unreadable(content: bytes) -> str:
+    try:
+        schema = json.loads(content).get("schema")
+    except (ValueError, AttributeError):
+        return "it is cut short or damaged"
+    if isinstance(schema, int) and schema > SCHEMA:
+        return f"it has schema {schema} and this pinmatrix reads {SCHEMA}; upgrade pinmatrix"
+    return "it is not a pinmatrix record"
+
+
+def _load(path: Path, kind: type[Record]) -> Record | None:
+    """A file that cannot be read is named and passed over, so that the rest still report."""
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        log.warning("left out %s: %s", path, error.strerror)
+        return None
+    try:
+        record: Record = _adapter(kind).validate_json(content)
+        if record.schema <= SCHEMA and _stays_inside(record):
+            return record
+    except ValidationError:
+        pass
+    log.warning("left out %s: %s", path, _why_unreadable(content))
+    return None
+
+
+def _stays_inside(record: Attempt | CellPlan) -> bool:
+    """Results come from other machines, and must not make a report read files outside their folder."""
+    if isinstance(record, CellPlan):
+        return record.environment is None or bool(re.fullmatch(r"\.\./environments/\w+", record.environment))
+    names = [name for o in record.observations for name in (o.log, o.data) if name]
+    return all(Path(name).name == name != ".." for name in names)
+
+
+def cell_folder(root: Path, plan: CellPlan) -> Path:
+    return root / plan.cell.matrix / plan.cell.id
+
+
+def write_plan(root: Path, plan: CellPlan) -> None:
+    write_atomic(cell_folder(root, plan) / PLAN, _dump(plan))
+
+
+def write_environment(root: Path, matrix: str, key: str, files: dict[str, str]) -> str:
+    """Keep a lock and Dockerfile beside the results, and return the value for ``CellPlan.environment``."""
+    for name, text in files.items():
+        write_atomic(root / matrix / "environments" / key / name, text)
+    return f"../environments/{key}"
+
+
+def retire_others(root: Path, matrix: str, cells: Collection[str]) -> None:
+    """Take cells that the matrix no longer has out of the table. Their attempts stay."""
+    for path in (root / matrix).glob(f"*/{PLAN}"):
+        if path.parent.name not in cells:
+            path.unlink(missing_ok=True)
+
+
+def write_attempt(folder: Path, attempt: Attempt, files: Iterable[Path] = ()) -> StoredAttempt:
+    """Store an attempt, whole or not at all, below a cell's folder."""
+    name = f"{re.sub(r'[-:]', '', attempt.started)[:15]}-{uuid.uuid4().hex[:8]}"
+    partial = folder / f".{name}.part"
+    partial.mkdir(parents=True)
+    try:
+        for file in files:
+            shutil.copyfile(file, partial / file.name)
+        (partial / ATTEMPT).write_bytes(_dump(attempt))
+        partial.rename(folder / name)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    return StoredAttempt(attempt, folder / name)
+
+
+def read_attempts(folder: Path) -> list[StoredAttempt]:
+    """A cell's attempts, oldest first."""
+    found = []
+    for entry in os.scandir(folder) if folder.is_dir() else ():
+        path = Path(entry.path)
+        if entry.is_dir() and not entry.name.startswith(".") and (attempt := _load(path / ATTEMPT, Attempt)):
+            found.append(StoredAttempt(attempt, path))
+    return sorted(found, key=_age)
+
+
+def _age(stored: StoredAttempt) -> tuple[str, str]:
+    return stored.attempt.started, stored.folder.name
+
+
+def _cell_folders(root: Path) -> Iterable[Path]:
+    for folder, below, files in os.walk(root):
+        below[:] = [] if PLAN in files else sorted(name for name in below if not name.startswith("."))
+        if PLAN in files:
+            yield Path(folder)
+
+
+def _rank(cell: StoredCell) -> tuple[bool, str]:
+    return bool(cell.plan.specs), cell.attempts[-1].attempt.started if cell.attempts else ""
+
+
+def _merge(first: StoredCell, second: StoredCell) -> StoredCell:
+    newest = max(first, second, key=_rank)
+    attempts = {stored.folder.name: stored for stored in first.attempts + second.attempts}
+    return StoredCell(newest.plan, newest.folder, tuple(sorted(attempts.values(), key=_age)))
+
+
+def read_cells(roots: Iterable[Path]) -> list[StoredCell]:
+    """Every cell in and below these folders. A cell found twice has the attempts of both and the later run's plan."""
+    cells: dict[tuple[str, str], StoredCell] = {}
+    for root in roots:
+        if not root.is_dir():
+            raise InputError(f"{root} is not a folder of results")
+        for folder in _cell_folders(root):
+            if plan := _load(folder / PLAN, CellPlan):
+                cell = StoredCell(plan, folder, tuple(read_attempts(folder)))
+                key = plan.cell.matrix, plan.cell.id
+                cells[key] = _merge(cells[key], cell) if key in cells else cell
+    return list(cells.values())

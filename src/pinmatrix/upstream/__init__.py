@@ -1,0 +1,1 @@
+"""Facts that vary by vLLM or FlashInfer release, as data tables."""
