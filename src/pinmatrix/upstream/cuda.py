@@ -1,0 +1,44 @@
+"""Which CUDA an environment was built for, and what an arch or a CUDA release needs."""
+
+from __future__ import annotations
+
+import re
+
+from packaging.version import Version
+
+# The first toolkit that compiles FlashInfer's kernels for each compute capability and those above it.
+_TOOLKITS = {0: "11.8", 90: "12.3", 100: "12.8", 103: "12.9", 110: "13.0", 120: "12.9"}
+
+# The first driver branch that runs each major CUDA release; later minor releases run on it too.
+_DRIVERS = {11: "450", 12: "525", 13: "580"}
+
+# The runtime package of each major CUDA release.
+RUNTIMES = {11: "nvidia-cuda-runtime-cu11", 12: "nvidia-cuda-runtime-cu12", 13: "nvidia-cuda-runtime"}
+
+
+def torch_cuda(packages: dict[str, str]) -> str | None:
+    """The CUDA release that torch was built for, such as ``13.0``; None if the packages do not say."""
+    if "torch" not in packages:
+        return None
+    local = re.search(r"\+cu(\d\d)(\d)", packages["torch"])
+    if local:
+        return f"{local[1]}.{local[2]}"
+    majors = [major for major, name in RUNTIMES.items() if name in packages]
+    # Where two runtimes are installed, cuSPARSELt tells them apart: only torch asks for it.
+    majors = [major for major in majors if f"nvidia-cusparselt-cu{major}" in packages] or majors
+    if not majors:
+        return None
+    runtime = Version(packages[RUNTIMES[max(majors)]])
+    return f"{runtime.major}.{runtime.minor}"
+
+
+def toolkit_needed(arch: str) -> str:
+    """The oldest CUDA toolkit that compiles for an arch such as ``sm100``."""
+    capability = int(arch.removeprefix("sm").rstrip("af"))
+    return _TOOLKITS[max(first for first in _TOOLKITS if first <= capability)]
+
+
+def driver_needed(cuda: str) -> str:
+    """The oldest driver branch that runs a CUDA release such as ``13.0``."""
+    major = Version(cuda).major
+    return _DRIVERS[max((known for known in _DRIVERS if known <= major), default=min(_DRIVERS))]
