@@ -1,0 +1,26 @@
+"""The data sets that checks read: where each is published, and the hash of each file."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class DataSet:
+    tasks: tuple[str, ...]
+    revision: str
+    url: str  # with {revision} and {file}
+    files: dict[str, str]  # name to sha256
+
+
+DATA_SETS = {
+    "gsm8k": DataSet(
+        tasks=("gsm8k", "gsm8k_fixed"),
+        revision="3101c7d5072418e28b9008a6636bde82a006892c",
+        url="https://raw.githubusercontent.com/openai/grade-school-math/{revision}/grade_school_math/data/{file}",
+        files={
+            "test.jsonl": "3730d312f6e3440559ace48831e51066acaca737f6eabec99bccb9e4b3c39d14",
+            "train.jsonl": "17f347dc51477c50d4efb83959dbb7c56297aba886e5544ee2aaed3024813465",
+        },
+    ),
+}
