@@ -1,0 +1,93 @@
+"""Read a ``vllm serve`` command line as vLLM's own parser does."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pinmatrix.errors import InputError
+
+ALIASES = {
+    "-ac": "--attention-config",
+    "-cc": "--compilation-config",
+    "-dp": "--data-parallel-size",
+    "-ep": "--enable-expert-parallel",
+    "-q": "--quantization",
+    "-sc": "--speculative-config",
+    "-tp": "--tensor-parallel-size",
+    "--kv-cache-memory": "--kv-cache-memory-bytes",
+}
+
+
+@dataclass(frozen=True)
+class Option:
+    """A flag with the words after it. In ``-cc.a.b=1`` the keys are a and b."""
+
+    flag: str
+    keys: tuple[str, ...]
+    values: tuple[str, ...]
+    words: tuple[str, ...]  # as written
+
+
+def parse_options(args: Sequence[str]) -> list[Option]:
+    groups: list[list[str]] = []
+    for word in args:
+        if not groups or re.match(r"--?[A-Za-z]", word):
+            groups.append([])
+        groups[-1].append(word)
+    return [_option(words) for words in groups]
+
+
+def _option(words: list[str]) -> Option:
+    name, equals, value = words[0].partition("=")
+    flag, *keys = name.split(".")
+    flag = flag.replace("_", "-")
+    values = ([value] if equals else []) + words[1:]
+    return Option(ALIASES.get(flag, flag), tuple(keys), tuple(values), tuple(words))
+
+
+def as_compilation_option(option: Option) -> Option:
+    """Before 0.12.0, ``-O`` is short for ``--compilation-config``, and a bare number is its level."""
+    if not option.flag.startswith("-O") and option.flag != "--compilation-config":
+        return option
+    values = (option.flag[2:],) if re.fullmatch(r"-O\d", option.flag) else option.values
+    keys = ("level",) if not option.keys and "".join(values).isdigit() else option.keys
+    return Option("--compilation-config", keys, values, option.words)
+
+
+def json_settings(options: Sequence[Option], flag: str) -> dict[str, Any]:
+    """All that the options put in one JSON flag, whole or key by key."""
+    settings: dict[str, Any] = {}
+    for option in options:
+        if option.flag == flag:
+            settings = merge(settings, _settings(option))
+    return settings
+
+
+def _settings(option: Option) -> dict[str, Any]:
+    text = " ".join(option.values)
+    value: Any
+    try:
+        value = json.loads(text)
+    except ValueError:
+        value = text
+    keys = list(option.keys)
+    if keys and keys[-1].endswith("+"):
+        keys[-1], value = keys[-1][:-1], text.split(",")
+    for key in reversed(keys):
+        value = {key: value}
+    if not isinstance(value, dict) or not text:
+        example = f"""{option.flag} '{{"key": 1}}' or {option.flag}.key=1"""
+        raise InputError(f"cannot read {' '.join(option.words)!r} in a variant's args: write {example}")
+    return value
+
+
+def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in over.items():
+        nested = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merge(merged[key], value) if nested else value
+    return merged
