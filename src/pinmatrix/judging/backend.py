@@ -1,0 +1,43 @@
+"""Whether the backends that ran are the ones that were asked for."""
+
+from __future__ import annotations
+
+import re
+
+from pinmatrix.judging.history import Seen
+from pinmatrix.judging.model import CheckVerdict, Status
+from pinmatrix.store.records import Cause, Observed
+from pinmatrix.upstream.knobs import same_backend
+
+ATTENTION_MODULE = re.compile(r"(batch|single)_(prefill|decode|mla|attention|pod)|pod_|fmha|xqa|^trtllm|mla(_|$)")
+
+
+def ignored_notes(observed: Observed) -> tuple[str, ...]:
+    return tuple(f"this vLLM ignores {variable}" for variable in observed.ignored_variables)
+
+
+def _log_is_unconfirmed(observed: Observed) -> bool:
+    claims = observed.backends.get("attention_backend", "").upper().startswith("FLASHINFER")
+    loaded = observed.kernels_loaded
+    return claims and loaded is not None and not any(map(ATTENTION_MODULE.search, loaded))
+
+
+def judge_backend(asked: dict[str, str], server: Seen) -> CheckVerdict:
+    """``server`` is an observation of a server that started."""
+    observed = server.observed
+    chosen = {knob: observed.backends[knob] for knob in asked if knob in observed.backends}
+    wrong = [knob for knob in chosen if not same_backend(knob, asked[knob], chosen[knob])]
+    status: Status = "inconclusive"
+    cause, notes = None, ignored_notes(observed)
+    if wrong:
+        differences = (f"asked for {knob} {asked[knob]} and vLLM chose {chosen[knob]}" for knob in wrong)
+        status, cause, notes = "fail", Cause("wrong-backend", "; ".join([*differences, *notes])), ()
+    elif silent := [knob for knob in asked if knob not in chosen]:
+        cause = Cause("undecided", f"the server's log does not say which {' or '.join(silent)} vLLM chose")
+    elif _log_is_unconfirmed(observed):
+        cause = Cause("undecided", "the log says FLASHINFER, but the server loaded no FlashInfer attention kernel")
+    else:
+        status = "pass"
+    summary = ", ".join(f"{knob} {value}" for knob, value in chosen.items())
+    figures = {"asked": asked, "observed": chosen}
+    return server.verdict(status, name="backend", cause=cause, summary=summary, notes=notes, figures=figures)

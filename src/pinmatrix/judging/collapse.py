@@ -1,0 +1,71 @@
+"""Output that is broken rather than wrong."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pinmatrix.judging import statistics
+from pinmatrix.judging.paired import Key
+
+# NaN logits decode to token 0, which is "!" in many vocabularies. Digits and ruled lines repeat in healthy text.
+RUN = re.compile(r"!{6}|\ufffd{6}|([^\s\d\-=_*#.~\u2500-\u259f])\1{31}")
+RISE_ALPHA = 0.001
+
+
+@dataclass(frozen=True)
+class Symptom:
+    words: str
+    alone: float  # the share of answers that is a collapse whatever the baseline does
+    rise: float  # the rise over the baseline's share that is one
+
+
+SYMPTOMS = {
+    "runs": Symptom("hold a run such as !!!!!!", alone=0.05, rise=0.01),
+    "empty": Symptom("are empty", alone=0.9, rise=0.1),
+    "invalid": Symptom("hold no valid answer", alone=0.99, rise=0.1),
+}
+
+
+@dataclass(frozen=True)
+class Health:
+    """For each symptom, how many of each question's answers show it."""
+
+    answers: int
+    counts: Mapping[str, Counter[Key]]
+
+    def rate(self, symptom: str) -> float:
+        return self.counts[symptom].total() / self.answers if self.answers else 0.0
+
+    @property
+    def figures(self) -> dict[str, float]:
+        return {f"{symptom}_rate": self.rate(symptom) for symptom in SYMPTOMS}
+
+
+def symptoms(text: str, *, valid: bool = True) -> list[str]:
+    shown = {"runs": bool(RUN.search(text)), "empty": not text.strip(), "invalid": not valid}
+    return [name for name in SYMPTOMS if shown[name]]
+
+
+def _rose(symptom: str, health: Health, baseline: Health) -> bool:
+    if health.rate(symptom) - baseline.rate(symptom) < SYMPTOMS[symptom].rise:
+        return False
+    now, before = health.counts[symptom], baseline.counts[symptom]
+    return statistics.mcnemar(len(now - before), len(before - now)) < RISE_ALPHA
+
+
+def collapse(health: Health, baseline: Health | None = None) -> str | None:
+    """How the answers have collapsed, if they have."""
+    for name, symptom in SYMPTOMS.items():
+        found = f"{health.rate(name):.0%} of the answers {symptom.words}"
+        if baseline is None:
+            if health.rate(name) >= symptom.alone:
+                return found + ("; an instruct model may need chat = true" if name == "empty" else "")
+            continue
+        # Silence that the baseline shares comes from the model or the prompt. Runs never do.
+        alone = health.rate(name) >= symptom.alone and (name == "runs" or baseline.rate(name) < symptom.alone / 2)
+        if alone or _rose(name, health, baseline):
+            return f"{found}, against {baseline.rate(name):.0%} of the baseline's"
+    return None

@@ -1,0 +1,117 @@
+"""Which of a cell's observations count, and how several attempts become one verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from pinmatrix.errors import InputError
+from pinmatrix.judging.model import CheckVerdict, Status
+from pinmatrix.store.records import Cause, Observation, Observed, State, StoredAttempt, StoredCell
+
+STATUS: dict[State, Status] = {
+    "ok": "pass",
+    "failed": "fail",
+    "skipped": "unsupported",
+    "error": "error",
+    "unresolvable": "unresolvable",
+}
+Data = TypeVar("Data")
+
+
+@dataclass(frozen=True)
+class Seen:
+    observation: Observation
+    stored: StoredAttempt
+
+    @property
+    def observed(self) -> Observed:
+        return self.stored.attempt.observed
+
+    def verdict(self, status: Status | None = None, why: str = "", **fields: Any) -> CheckVerdict:
+        """The verdict that the observation's state gives, or another with its reason."""
+        log = self.stored.folder / self.observation.log if self.observation.log else None
+        if status:
+            kind = {"fail": "wrong-result", "error": "host"}.get(status, "undecided")
+            fields = {"status": status, "cause": Cause(kind, why) if why else None, **fields}
+        return replace(as_stated(self.observation), log=log, **fields)
+
+
+def as_stated(observation: Observation) -> CheckVerdict:
+    status = STATUS[observation.state]
+    return CheckVerdict(
+        observation.name, status, observation.evidence, cause=observation.cause, figures=observation.figures
+    )
+
+
+class History:
+    """A cell's observations that are not stale, by check, oldest first."""
+
+    def __init__(self, stored: StoredCell) -> None:
+        self.stored = stored
+        self.cell = stored.plan.cell
+        self.bad_install: Seen | None = None  # of the newest attempt
+        self._seen: dict[str, list[Seen]] = {}
+        self._data: dict[Path, object] = {}
+        for attempt in stored.attempts:
+            observations = attempt.attempt.observations
+            current = [Seen(o, attempt) for o in observations if o.spec == stored.plan.specs.get(o.name)]
+            self.bad_install = None
+            if any(o.name == "install" and o.state != "ok" for o in observations):
+                # Something other than the lock ran, so the attempt says nothing about this cell.
+                self.bad_install = next((seen for seen in current if seen.observation.name == "install"), None)
+                continue
+            for seen in current:
+                if seen.observation.name != "install":
+                    self._seen.setdefault(seen.observation.name, []).append(seen)
+
+    def of(self, name: str) -> list[Seen]:
+        return self._seen.get(name, [])
+
+    def latest(self) -> StoredAttempt | None:
+        """The newest attempt that a verdict rests on."""
+        if self.bad_install:
+            return self.bad_install.stored
+        counted = [seen for attempts in self._seen.values() for seen in attempts]
+        sound = [seen for seen in counted if seen.observation.state != "error"] or counted
+        used = {id(seen.stored) for seen in sound}
+        return next((stored for stored in reversed(self.stored.attempts) if id(stored) in used), None)
+
+    def read(self, seen: Seen, reader: Callable[[Path], Data]) -> Data | CheckVerdict:
+        """An observation's data, read once, or the verdict that stands for it where there is none."""
+        if seen.observation.state != "ok":
+            return seen.verdict()
+        if not seen.observation.data:
+            return seen.verdict("error", "the attempt kept no data; run the cell again with --rerun")
+        path = seen.stored.folder / seen.observation.data
+        if path not in self._data:
+            try:
+                self._data[path] = reader(path)
+            except InputError as error:
+                self._data[path] = seen.verdict("error", f"{error}; run the cell again with --rerun")
+        return cast("Data | CheckVerdict", self._data[path])
+
+    def newest(self, name: str, reader: Callable[[Path], Data]) -> Data | None:
+        """The data of the newest attempt that has any, for other cells to be compared with."""
+        for seen in reversed(self.of(name)):
+            if not isinstance(data := self.read(seen, reader), CheckVerdict):
+                return data
+        return None
+
+
+def settle(verdicts: Sequence[CheckVerdict]) -> CheckVerdict | None:
+    """One verdict from those of a check's attempts, oldest first. A failure is never outvoted."""
+    sound = [verdict for verdict in verdicts if verdict.status != "error"]
+    failures = [verdict for verdict in sound if verdict.status == "fail"]
+    if failures and len(failures) < len(sound):
+        note = f"flaky: it failed in {len(failures)} of {len(sound)} attempts"
+        return replace(failures[-1], flaky=True, notes=(*failures[-1].notes, note))
+    return (sound or verdicts)[-1] if verdicts else None
+
+
+def no_baseline_data(history: History, baseline: History | None, name: str) -> str:
+    """Why a cell that names a baseline has nothing to be compared with."""
+    state = "has not run" if baseline is None or not baseline.of(name) else "has no usable result for"
+    return f"the baseline {history.cell.baseline} {state} {name}"

@@ -1,0 +1,29 @@
+"""Marks the failures that the matrix lists as known."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pinmatrix.judging.model import CheckVerdict
+from pinmatrix.matrix.model import Known
+
+
+def _mark(check: CheckVerdict, known: Known) -> CheckVerdict:
+    notes = [f"known: {known.reason}"] if known.reason and check.status == "fail" else []
+    if check.status == "pass":
+        notes.append("listed as a known failure, but it passed")
+    return replace(check, expected=True, link=known.link, notes=(*check.notes, *notes))
+
+
+def mark_known(checks: Sequence[CheckVerdict], listed: Sequence[Known]) -> list[CheckVerdict]:
+    """An entry that names no check expects some check to fail. Beside a failure, the others' passes are no surprise."""
+    any_failed = any(check.status == "fail" for check in checks)
+
+    def covers(known: Known, check: CheckVerdict) -> bool:
+        if known.checks:
+            return check.name in known.checks
+        return check.status == "fail" if any_failed else check.evidence == "ran"
+
+    entries = (next((known for known in listed if covers(known, check)), None) for check in checks)
+    return [_mark(check, known) if known else check for check, known in zip(checks, entries, strict=True)]

@@ -1,0 +1,123 @@
+"""From stored cells to verdicts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pinmatrix.judging.backend import ignored_notes, judge_backend
+from pinmatrix.judging.evals import judge_evals
+from pinmatrix.judging.history import History, Seen, as_stated, settle
+from pinmatrix.judging.known import mark_known
+from pinmatrix.judging.model import PRECEDENCE, CellVerdict, CheckVerdict, Status
+from pinmatrix.judging.policy import apply_policy
+from pinmatrix.matrix.model import Plan, Repro
+from pinmatrix.store.records import Cause, Observed, StoredCell
+from pinmatrix.upstream.knobs import asked_backends
+
+Asked = dict[str, CheckVerdict | None]  # by check name; None where no observation counts
+
+
+def judge(cells: Sequence[StoredCell], policy: Sequence[Plan] = ()) -> list[CellVerdict]:
+    """A verdict for every cell, in the order given. Baselines and drift references are looked for among them."""
+    histories = {(s.plan.cell.matrix, s.plan.cell.id): History(s) for s in apply_policy(cells, policy)}
+    pairs = [
+        (history, histories.get((matrix, history.cell.baseline or ""))) for (matrix, _), history in histories.items()
+    ]
+    return [_judge_cell(history, baseline) for history, baseline in pairs]
+
+
+def _repro(repro: Repro, seen: Seen) -> CheckVerdict:
+    bare = repro.header is None and seen.observation.state == "ok"
+    notes = ("the script has no header, so this pass rests on its exit code",) if bare else ()
+    return seen.verdict(notes=notes, link=repro.header.link if repro.header else None)
+
+
+def _asked_checks(history: History, baseline: History | None) -> Asked:
+    variant = history.cell.variant
+    checks = variant.checks
+    asked: Asked = {r.name: settle([_repro(r, seen) for seen in history.of(r.name)]) for r in checks.repros}
+    if checks.needs_server:
+        servers, backends = history.of("server"), asked_backends(variant)
+        asked["server"] = settle([s.verdict(notes=() if backends else ignored_notes(s.observed)) for s in servers])
+        if backends:
+            asked["backend"] = settle([judge_backend(backends, s) for s in servers if s.observation.state == "ok"])
+    asked |= judge_evals(history, baseline)
+    return asked
+
+
+def _not_run(name: str, history: History, static: Sequence[CheckVerdict], asked: Asked) -> CheckVerdict:
+    repro = next((repro for repro in history.cell.variant.checks.repros if repro.name == name), None)
+    header = repro.header if repro else None
+    server = asked.get("server") if repro is None or (header and header.needs_server) else None
+    blocker = next((check for check in static if check.status != "pass"), None)
+    if history.bad_install:
+        cause = Cause("not-reached", "the install check did not pass")
+    elif server and server.status != "pass":
+        cause = Cause("not-reached", "the server did not start")
+    elif history.stored.plan.not_run:
+        cause = history.stored.plan.not_run
+    elif blocker:
+        cause = Cause("not-reached", f"the {blocker.name} check did not pass")
+    else:
+        cause = Cause("not-reached", "it has not run with the present lock and settings")
+    # Nothing ran, so the evidence must not say so.
+    return CheckVerdict(name, "not-run", "static", cause=cause, link=header.link if header else None)
+
+
+def _point_out_disagreement(static: list[CheckVerdict], asked: Asked) -> list[CheckVerdict]:
+    proofs = [asked.get("server"), *([asked["backend"]] if "backend" in asked else [])]
+    if not all(proof and proof.status == "pass" for proof in proofs):
+        return static
+    how = "with the backend that was asked for" if "backend" in asked else "all the same"
+    note = f"the run disagrees: the server served {how}, so the fault may lie on a path that this cell does not take"
+    return [replace(check, notes=(*check.notes, note)) if check.status == "fail" else check for check in static]
+
+
+def _status(checks: Sequence[CheckVerdict]) -> Status:
+    """A pass that did not run proves nothing about the cell."""
+    statuses = {check.status for check in checks if check.status != "pass" or check.evidence == "ran"}
+    return next((status for status in PRECEDENCE if status in statuses), "not-run")
+
+
+def _checks(history: History, baseline: History | None) -> list[CheckVerdict]:
+    static = [as_stated(observation) for observation in history.stored.plan.static]
+    if any(check.status == "unsupported" for check in static):
+        return static
+    asked = _asked_checks(history, baseline)
+    rest = [history.bad_install.verdict()] if history.bad_install else []
+    rest += [verdict or _not_run(name, history, static, asked) for name, verdict in asked.items()]
+    if not any(check.status == "fail" for check in static):
+        return static + rest
+    # What was seen to fail comes before what was predicted to.
+    confirmed = [check for check in rest if check.status == "fail"]
+    return confirmed + _point_out_disagreement(static, asked) + [check for check in rest if check.status != "fail"]
+
+
+def _with_server_facts(observed: Observed, history: History) -> Observed:
+    """A later attempt that only ran a script saw no server."""
+    started = [seen.observed for seen in history.of("server") if seen.observation.state != "error"]
+    if observed.backends or not started or history.bad_install:
+        return observed
+    server = started[-1]
+    return replace(
+        observed,
+        backends=server.backends,
+        ignored_variables=server.ignored_variables,
+        kernels_loaded=server.kernels_loaded,
+        model_revision=server.model_revision,
+    )
+
+
+def _judge_cell(history: History, baseline: History | None) -> CellVerdict:
+    stored, latest = history.stored, history.latest()
+    checks = mark_known(_checks(history, baseline), history.cell.known)
+    return CellVerdict(
+        stored.plan,
+        _status(checks),
+        tuple(checks),
+        observed=_with_server_facts(latest.attempt.observed, history) if latest else None,
+        date=latest.attempt.started if latest else None,
+        phases=latest.attempt.phases if latest else {},
+        environment=stored.folder / stored.plan.environment if stored.folder and stored.plan.environment else None,
+    )
