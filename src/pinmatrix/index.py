@@ -244,5 +244,5 @@ class _Adapter(HTTPAdapter):
             if "@" in index.netloc
             and (index.scheme, index.hostname, index.port) == (target.scheme, target.hostname, target.port)
         ]
-        best = max(same_server, key=lambda index: len(os.path.commonprefix([index.path, target.path])), default=None)
+        best = max(same_server, key=lambda i: len(os.path.commonpath([i.path or "/", target.path])), default=None)
         return (unquote(best.username or ""), unquote(best.password or "")) if best else None
