@@ -25,17 +25,13 @@ class Inventory:
     packages: dict[str, str]  # normalised name to version, which may have a local part: "2.11.0+cu130"
 
     def has(self, name: str, version: str) -> bool:
-        """Whether ``name==version`` holds. As for pip, 2.11.0+cu130 is a 2.11.0, but not a 2.11.0+cu128."""
-        from packaging.specifiers import SpecifierSet
-        from packaging.version import InvalidVersion, Version
+        """Whether ``name==version`` holds. As for pip, 2.11.0+cu130 is a 2.11.0, but not a 2.11.0+cu128.
 
-        try:
-            held = Version(self.packages[name])
-        except (KeyError, InvalidVersion):
-            return False
-        if held.local == "cpu" and not Version(version).local:
-            return False  # the index's build has CUDA, and this one has none
-        return SpecifierSet(f"=={version}").contains(held, prereleases=True)
+        A +cpu build stands for no other, as it lacks CUDA.
+        """
+        held = self.packages.get(name, "")
+        public, _, local = held.partition("+")
+        return version == held or (version == public and local != "cpu")
 
     def to_json(self) -> str:
         return json.dumps({"schema": SCHEMA, **asdict(self)}, indent=1)
@@ -75,7 +71,9 @@ def _own_inventory() -> Inventory:
     packages: dict[str, str] = {}
     for found in metadata.distributions(path=[entry for entry in sys.path if Path(entry).resolve() != here]):
         fields = found.metadata
-        if fields and "Name" in fields and "Version" in fields:
+        if (
+            fields and "Name" in fields and "Version" in fields and found.read_text("RECORD")
+        ):  # else it cannot be linked
             packages.setdefault(_normalise(fields["Name"]), fields["Version"])  # the first on the path is imported
     return Inventory(sys.executable, platform.python_version(), dict(sorted(packages.items())))
 

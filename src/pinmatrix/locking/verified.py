@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import shutil
 import stat
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -42,18 +41,27 @@ def has_hash(path: Path, digest: str) -> bool:
 
 
 @contextmanager
-def placing(target: Path, digest: str) -> Iterator[Path]:
-    """Yield a scratch path, for the caller to fill and check. It then becomes ``target``, readable by all."""
+def replacing(target: Path) -> Iterator[Path]:
+    """Yield a scratch path, for the caller to fill. It then becomes ``target``, readable by all."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        yield partial
-        mode = partial.stat().st_mode
-        if mode & 0o444 != 0o444:
-            partial.chmod(mode | 0o444)
-        os.replace(partial, target)
-    finally:
+    partial = target.with_name(f".{key_of(target.name)}.part")  # a fixed name, to clear what a killed process left
+    with exclusive(partial):
         partial.unlink(missing_ok=True)
+        try:
+            yield partial
+            mode = partial.stat().st_mode
+            if mode & 0o444 != 0o444:
+                partial.chmod(mode | 0o444)
+            os.replace(partial, target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def placing(target: Path, digest: str) -> Iterator[Path]:
+    """As ``replacing``, where the caller has checked the content's hash, which is then remembered."""
+    with replacing(target) as partial:
+        yield partial
     if note := _note(target):
         write_atomic(note, digest)
 

@@ -1,0 +1,51 @@
+"""A matrix with the files that it names, laid out so that its relative paths hold on another host."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from pinmatrix.errors import InputError
+from pinmatrix.matrix.model import Plan
+
+_SECRETS = {
+    "a hub token": r"\bhf_[A-Za-z0-9]{30,}",
+    "a password in an address": r"\bhttps?://[^/\s\"':@]+:[^/\s\"'@]+@",
+}
+
+
+def matrix_files(plan: Plan) -> tuple[str, dict[str, Path]]:
+    """The matrix file's relative path, and every file by relative path.
+
+    The scripts of cells that are not packed come too, as a matrix does not load without them.
+    """
+    checks = [cell.variant.checks for cell in plan.cells]
+    scripts = {repro.path for check in checks for repro in check.repros if not repro.builtin}
+    prompts = {prompts.path for check in checks for prompts in check.prompts}
+    for name in sorted(scripts | prompts):
+        if name.startswith(("/", "~")):
+            raise InputError(
+                f'{plan.path}: "{name}" would not be found on another host; write it relative to the matrix'
+            )
+    locks = [path for path in plan.locks.rglob("*") if path.is_file() and not path.name.startswith(".")]
+    settings = [plan.path, *locks, *(plan.path.parent / name for name in scripts)]
+    for path in settings:
+        _refuse_secrets(path)
+
+    sources = [*settings, *(plan.path.parent / name for name in prompts)]
+    places = [Path(os.path.abspath(source)) for source in sources]
+    root = os.path.commonpath([place.parent for place in places])
+    names = [place.relative_to(root).as_posix() for place in places]
+    return names[0], dict(sorted(zip(names, sources, strict=True)))
+
+
+def _refuse_secrets(path: Path) -> None:
+    text = path.read_bytes().replace(b"\0", b"").decode("latin-1")  # without its zeros, UTF-16 reads as ASCII
+    for kind, pattern in _SECRETS.items():
+        if found := re.search(pattern, text):
+            line = text.count("\n", 0, found.start()) + 1
+            raise InputError(
+                f"{path}:{line} holds {kind}, which must not travel in a bundle; "
+                "move it to HF_TOKEN, or to your pip or uv settings"
+            )

@@ -1,0 +1,95 @@
+"""pinmatrix itself as wheels, for a host that does not have it."""
+
+from __future__ import annotations
+
+import base64
+import csv
+import hashlib
+import io
+import json
+import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+import pinmatrix
+from pinmatrix import paths
+from pinmatrix.errors import InputError
+from pinmatrix.files import key_of, write_atomic
+from pinmatrix.locking.model import Package
+from pinmatrix.locking.resolver import Conflict, Request, resolve
+from pinmatrix.matrix.model import Environment
+
+SHIPPED = ("dockerfiles", "repro", "matrices")
+EXTRA = "slurm"  # small, and offline hosts are often a cluster's
+WHEEL_FILE = "Wheel-Version: 1.0\nGenerator: pinmatrix\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+
+
+def own_wheel() -> Path:
+    """A wheel of the code that is running, be it installed or a checkout. Equal code gives an equal wheel."""
+    installed = metadata.distribution("pinmatrix")
+    stem = f"pinmatrix-{installed.version}"
+    contents = dict(_package_files())
+    for name in ("METADATA", "entry_points.txt"):
+        contents[f"{stem}.dist-info/{name}"] = (installed.read_text(name) or "").encode()
+    contents[f"{stem}.dist-info/WHEEL"] = WHEEL_FILE.encode()
+
+    record_name, record = f"{stem}.dist-info/RECORD", io.StringIO()
+    rows = [(name, f"sha256={_record_hash(content)}", len(content)) for name, content in contents.items()]
+    csv.writer(record, lineterminator="\n").writerows([*rows, (record_name, "", "")])
+    contents[record_name] = record.getvalue().encode()
+
+    wheel = paths.cache("own", key_of(rows), f"{stem}-py3-none-any.whl")
+    if not wheel.is_file():
+        packed = io.BytesIO()
+        with zipfile.ZipFile(packed, "w") as archive:
+            for name, content in contents.items():
+                member = zipfile.ZipInfo(name)
+                member.external_attr = 0o100644 << 16
+                archive.writestr(member, content, zipfile.ZIP_DEFLATED)
+        write_atomic(wheel, packed.getvalue())
+    return wheel
+
+
+def dependencies(python: str, platform: str) -> list[Package]:
+    """What pinmatrix needs on the target, at the versions installed here where those suit it."""
+    environment = Environment(python=python, platform=platform)
+    wanted = tuple(_requirements(python))
+    here = {str(canonicalize_name(found.name)): found.version for found in metadata.distributions() if found.name}
+    direct = [here.get(canonicalize_name(Requirement(line).name)) for line in wanted]
+    stored = paths.cache("own", f"{key_of(python, platform, wanted, direct)}.json")
+    with suppress(FileNotFoundError, ValueError):
+        return [Package(name, version, tuple(hashes)) for name, version, hashes in json.loads(stored.read_bytes())]
+    try:
+        packages = list(resolve(Request(wanted, preferred=here), environment).values())
+    except Conflict as conflict:
+        raise InputError(f"pinmatrix cannot be installed for Python {python} on {platform}: {conflict}") from None
+    write_atomic(stored, json.dumps([(package.name, package.version, package.hashes) for package in packages]))
+    return packages
+
+
+def _requirements(python: str) -> Iterator[str]:
+    target = {"python_version": ".".join(python.split(".")[:2]), "python_full_version": python, "extra": EXTRA}
+    for requirement in map(Requirement, metadata.requires("pinmatrix") or ()):
+        if requirement.marker is None or requirement.marker.evaluate(target):
+            requirement.marker = None
+            yield str(requirement)
+
+
+def _package_files() -> Iterator[tuple[str, bytes]]:
+    folders = {"pinmatrix": Path(pinmatrix.__file__).parent}
+    folders |= {f"pinmatrix/shipped/{name}": paths.shipped(name) for name in SHIPPED}
+    for prefix, folder in folders.items():
+        for path in sorted(folder.rglob("*")):
+            steps = path.relative_to(folder).parts
+            hidden = any(step.startswith(".") or step == "__pycache__" for step in steps)
+            if path.is_file() and not hidden and steps[0] != "shipped":
+                yield "/".join((prefix, *steps)), path.read_bytes()
+
+
+def _record_hash(content: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
