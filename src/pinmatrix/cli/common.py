@@ -1,0 +1,44 @@
+"""The arguments that every command on a matrix shares."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from pathlib import Path
+
+from pinmatrix.matrix.model import Cell, Plan
+from pinmatrix.matrix.plan import load_plan, select
+from pinmatrix.paths import shipped
+from pinmatrix.progress import log
+
+LOCAL_MATRIX = Path("pinmatrix.toml")
+
+
+def add_matrix_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "matrix",
+        nargs="?",
+        type=Path,
+        metavar="MATRIX",
+        help=f"the matrix file (default: $PINMATRIX_MATRIX, ./{LOCAL_MATRIX}, or the built-in default matrix)",
+    )
+    parser.add_argument(
+        "--only",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="only the cells whose ids match, and their baselines; may be repeated",
+    )
+
+
+def matrix_path(args: argparse.Namespace) -> Path:
+    if named := args.matrix or os.environ.get("PINMATRIX_MATRIX"):
+        return Path(named)
+    return LOCAL_MATRIX if LOCAL_MATRIX.exists() else shipped("matrices") / "default.toml"
+
+
+def load_selection(args: argparse.Namespace) -> tuple[Plan, tuple[Cell, ...]]:
+    plan = load_plan(matrix_path(args))
+    for warning in plan.warnings:
+        log.warning("warning: %s", warning)
+    return plan, select(plan, args.only)

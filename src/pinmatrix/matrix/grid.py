@@ -1,0 +1,168 @@
+"""Expands the axes into points, and finds the points that a rule selects."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from packaging.specifiers import SpecifierSet
+
+from pinmatrix.errors import InputError
+from pinmatrix.matrix.document import Document
+from pinmatrix.matrix.hints import suggest
+from pinmatrix.matrix.lines import Location
+from pinmatrix.matrix.model import Source
+from pinmatrix.matrix.schema import AxesTable, ExcludeTable, IncludeTable, VersionTable
+from pinmatrix.matrix.specs import LATEST, PINNED, is_range, normalise_spec
+from pinmatrix.matrix.versions import Versions
+
+MAX_CELLS = 100_000
+
+
+class Point(NamedTuple):
+    """Where a cell lies. Versions are labels."""
+
+    vllm: str | None
+    flashinfer: str
+    arch: str
+    variant: str
+
+    @property
+    def id(self) -> str:
+        return (f"vllm{self.vllm}-" if self.vllm else "") + f"fi{self.flashinfer}-{self.arch}-{self.variant}"
+
+
+class Grid:
+    def __init__(self, document: Document, versions: Versions, variants: Sequence[str]) -> None:
+        self._document, self._versions, self._variants = document, versions, dict.fromkeys(variants)
+        self.sources: dict[str, dict[str, Source]] = {"vllm": {}, "flashinfer": {}}  # by axis and label
+        self.pins: dict[str, str] = {}  # labels: the FlashInfer that "pinned" gave each vLLM
+        self._archs: set[str] = set()
+        self._pairs: dict[str | None, dict[str, None]] = {}
+        self._expanded = 0
+
+    def expand(self, axes: AxesTable, include: IncludeTable | None = None, at: Location = ("axes",)) -> list[Point]:
+        """The product of the axes, or of an include, whose missing axes are the matrix's."""
+        given = {key: (value, ("axes", key)) for key, value in axes.given().items()}
+        given |= {key: (value, (*at, key)) for key, value in (include.given() if include else {}).items()}
+        if "vllm" not in given and "flashinfer" not in given:
+            return []
+        vllms: list[Source | None] = [*self._axis("vllm", *given["vllm"])] if "vllm" in given else [None]
+        tables, tables_at = given.get("flashinfer", ([VersionTable(release=PINNED)], given.get("vllm", at)[1]))
+        flashinfers = self._axis("flashinfer", tables, tables_at)
+        archs = list(dict.fromkeys(given["arch"][0])) if "arch" in given else []
+        variants = self.variants(include.variant if include else None, at)
+        points: list[Point] = []
+        for vllm in vllms:
+            labels = [(source or self._pinned(vllm, flashinfers, tables_at)).label for source in flashinfers]
+            self._add(points, vllm.label if vllm else None, list(dict.fromkeys(labels)), archs, variants, at)
+        return points
+
+    def installed(self, vllm: Source | None, flashinfer: Source, archs: Sequence[str]) -> list[Point]:
+        """The points of one pair that is not on the axes."""
+        if vllm:
+            self.sources["vllm"][vllm.label] = vllm
+        self.sources["flashinfer"][flashinfer.label] = flashinfer
+        points: list[Point] = []
+        label, variants = vllm.label if vllm else None, list(self._variants)
+        self._add(points, label, [flashinfer.label], list(dict.fromkeys(archs)), variants, ("axes",))
+        return points
+
+    def is_pinned(self, vllm: str | None, flashinfer: str) -> bool:
+        release = self.sources["flashinfer"][flashinfer].release
+        return vllm is not None and self._versions.known_pin(self.sources["vllm"][vllm].release) == release
+
+    def selected(self, rule: ExcludeTable, at: Location) -> Iterator[Point]:
+        """Every point that the rule covers, among them some that are not cells."""
+        vllms = self._pairs.keys() if rule.vllm is None else self.labels("vllm", rule.vllm, (*at, "vllm"))
+        wanted = self.labels("flashinfer", rule.flashinfer or (), (*at, "flashinfer"))
+        pinned = any(text.lower() == PINNED for text in rule.flashinfer or ())
+        archs, variants = self._archs if rule.arch is None else set(rule.arch), self.variants(rule.variant, at)
+        for vllm in vllms:
+            for flashinfer in self._pairs.get(vllm, ()):
+                if rule.flashinfer is None or flashinfer in wanted or (pinned and self.is_pinned(vllm, flashinfer)):
+                    yield from (Point(vllm, flashinfer, *rest) for rest in itertools.product(archs, variants))
+
+    def labels(self, axis: str, selectors: Sequence[str], at: Location) -> set[str]:
+        """The labels on an axis that these labels, releases or ranges name. "pinned" is left to the caller."""
+        sources, found = self.sources[axis], set()
+        for position, text in enumerate(selectors):
+            if text in sources:
+                found.add(text)
+                continue
+            try:
+                spec = normalise_spec(text)
+            except ValueError as error:
+                mend = suggest(text, [*sources, LATEST, PINNED])
+                fault = str(error) if is_range(text) else f'"{text}" is no {axis} version or label; {mend}'
+                raise self._document.error((*at, position), fault) from None
+            with self._blaming((*at, position)):
+                _refuse_pinned_vllm(axis, spec)
+                spec = self._versions.releases(axis, spec)[0] if spec == LATEST else spec
+            if spec != PINNED:
+                wanted = SpecifierSet(spec if is_range(spec) else f"=={spec}", prereleases=True)
+                found |= {label for label, source in sources.items() if wanted.contains(source.release)}
+        return found
+
+    def variants(self, names: Sequence[str] | None, at: Location) -> list[str]:
+        for position, name in enumerate(names or ()):
+            if name not in self._variants:
+                fault = f'unknown variant "{name}"; {suggest(name, self._variants)}'
+                raise self._document.error((*at, "variant", position), fault)
+        return list(self._variants if names is None else dict.fromkeys(names))
+
+    def _add(
+        self,
+        points: list[Point],
+        vllm: str | None,
+        flashinfers: list[str],
+        archs: list[str],
+        variants: list[str],
+        at: Location,
+    ) -> None:
+        self._expanded += len(flashinfers) * len(archs) * len(variants)
+        if self._expanded > MAX_CELLS:
+            raise self._document.error(at, f"more than the limit of {MAX_CELLS:,} cells; split the matrix")
+        self._archs.update(archs)
+        self._pairs.setdefault(vllm, {}).update(dict.fromkeys(flashinfers))
+        points += (Point(vllm, *rest) for rest in itertools.product(flashinfers, archs, variants))
+
+    def _axis(self, axis: str, tables: Sequence[VersionTable], at: Location) -> list[Source | None]:
+        """The sources on an axis, in order. None stands for "pinned"."""
+        found: list[Source | None] = []
+        for position, table in enumerate(tables):
+            with self._blaming((*at, position)):
+                _refuse_pinned_vllm(axis, table.release)
+                if table.release == PINNED:
+                    found.append(None)
+                    continue
+                for release in self._versions.releases(axis, table.release):
+                    source = Source(table.label or release, release)
+                    if self.sources[axis].setdefault(source.label, source) != source:
+                        raise InputError(f'the label "{source.label}" names two releases; change one')
+                    found.append(source)
+        return list(dict.fromkeys(found))
+
+    def _pinned(self, vllm: Source | None, beside: Sequence[Source | None], at: Location) -> Source:
+        if vllm is None:
+            raise self._document.error(at, '"pinned" needs a vllm axis; add one, or name a FlashInfer release')
+        with self._blaming(at):
+            release = self._versions.pin(vllm.release)
+        source = next((s for s in beside if s and s.release == release), Source(release, release))
+        self.sources["flashinfer"][source.label] = source
+        self.pins[vllm.label] = source.label
+        return source
+
+    @contextmanager
+    def _blaming(self, at: Location) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise self._document.error(at, str(error)) from None
+
+
+def _refuse_pinned_vllm(axis: str, spec: str) -> None:
+    if (axis, spec) == ("vllm", PINNED):
+        raise InputError('"pinned" is for the flashinfer axis; for vllm name a release, a range or "latest"')

@@ -1,0 +1,93 @@
+"""What the other stages call: load a matrix, and choose among its cells."""
+
+from __future__ import annotations
+
+import dataclasses
+import fnmatch
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from pinmatrix import paths
+from pinmatrix.errors import InputError
+from pinmatrix.matrix.document import read_document
+from pinmatrix.matrix.expand import Expansion
+from pinmatrix.matrix.hints import suggest
+from pinmatrix.matrix.model import Cell, Environment, Plan, Repro
+from pinmatrix.matrix.places import is_local, resolve
+from pinmatrix.matrix.schema import MatrixFile
+from pinmatrix.matrix.values import safe_name
+from pinmatrix.matrix.versions import Versions, read_frozen
+
+_FROZEN = "versions.json"
+
+
+def load_plan(path: Path, *, offline: bool = False, versions: dict[str, str] | None = None) -> Plan:
+    """``versions``, by "vllm" and "flashinfer", takes the place of those two axes."""
+    return _load(path, Versions(offline or paths.offline() or versions is not None), installed=versions)
+
+
+def freeze_versions(path: Path, *, refresh: bool = False) -> None:
+    """Store what "latest", ranges and "pinned" mean now, and refuse a release that does not exist."""
+    if not paths.offline():
+        versions = Versions(offline=False, confirm=True)
+        versions.save(_load(path, versions, refresh=refresh).locks / _FROZEN)
+
+
+def _load(path: Path, versions: Versions, *, installed: dict[str, str] | None = None, refresh: bool = False) -> Plan:
+    document = read_document(path)
+    file = document.parse(MatrixFile)
+    settings = {key: tuple(v) if isinstance(v, list) else v for key, v in file.environment.given().items()}
+    plan = Plan(file.name or safe_name(path.stem), path, Environment(**settings), cells=())
+    versions.indexes = plan.environment.indexes
+    if not refresh:
+        versions.frozen = read_frozen(plan.locks / _FROZEN)
+    expansion = Expansion(document, file, versions, installed)
+    cells, warnings = expansion.cells(plan.name), expansion.warnings
+    if versions.guessed and not installed:
+        specs = ", ".join(dict.fromkeys(versions.guessed))
+        warnings.append(f"offline, so {specs} covers only the releases known to this pinmatrix; run `pinmatrix lock`")
+    return dataclasses.replace(plan, cells=cells, warnings=tuple(warnings))
+
+
+def select(plan: Plan, globs: Sequence[str]) -> tuple[Cell, ...]:
+    """The cells that match, with their baselines and the references that set their drift limits."""
+    if not globs:
+        return plan.cells
+    by_id = {cell.id: cell for cell in plan.cells}
+    references: dict[str, list[Cell]] = {}
+    for cell in plan.cells:
+        if cell.baseline and cell.variant.reference and cell.variant.checks.drift:
+            references.setdefault(cell.baseline, []).append(cell)
+    pending = [cell for glob in globs for cell in _matching(plan, by_id, glob.strip())]
+    chosen: set[str] = set()
+    while pending:
+        cell = pending.pop()
+        if cell.id not in chosen and cell.baseline:
+            pending.append(by_id[cell.baseline])
+            if cell.variant.checks.drift:
+                pending += references.pop(cell.baseline, ())
+        chosen.add(cell.id)
+    return tuple(cell for cell in plan.cells if cell.id in chosen)
+
+
+def _matching(plan: Plan, by_id: dict[str, Cell], glob: str) -> list[Cell]:
+    if glob in by_id:
+        return [by_id[glob]]
+    pattern = re.compile(fnmatch.translate(glob))
+    if found := [cell for cell in plan.cells if pattern.match(cell.id)]:
+        return found
+    if any(glob in cell_id for cell_id in by_id):
+        mend = f"a pattern must match a whole id: try '*{glob}*'"
+    else:
+        mend = suggest(glob, by_id, "`pinmatrix plan` lists the ids")
+    raise InputError(f'no cell of {plan.path} matches "{glob}"; {mend}')
+
+
+def repro_path(plan: Plan, repro: Repro) -> Path:
+    return paths.shipped("repro") / repro.path if repro.builtin else resolve(plan.path, repro.path)
+
+
+def local_path(plan: Plan, value: str) -> Path | None:
+    """Where a model, adapter, data folder or prompts file is; None for a hub id."""
+    return resolve(plan.path, value) if is_local(value) else None

@@ -1,0 +1,297 @@
+"""The keys of a matrix file and of a repro's header. A key that is not given takes its default from ``model``."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from pinmatrix.matrix.flags import why_not_passed, why_not_set
+from pinmatrix.matrix.specs import LATEST, PINNED, exact, normalise_spec
+from pinmatrix.matrix.values import (
+    Also,
+    Arch,
+    Arguments,
+    Count,
+    Distinct,
+    JsonTable,
+    KeyFault,
+    Many,
+    Name,
+    Numeric,
+    Positive,
+    Table,
+    Text,
+    matching,
+    one_of,
+    quoted_version,
+    scalar,
+    shorthand,
+    text,
+)
+
+SCHEMA = 1
+_UNSUPPORTED_SOURCES = ("commit", "wheel", "path", "image", "patches")
+
+
+def _pin(value: str) -> str:
+    try:
+        requirement = Requirement(value)
+    except InvalidRequirement:
+        raise ValueError('expected a requirement such as "torch==2.11.0"') from None
+    if requirement.url:
+        raise ValueError("a pin cannot be an address; give a version, and add its index to indexes")
+    return str(requirement)
+
+
+def _index(value: str) -> str:
+    address = urlsplit(value)
+    if address.scheme not in ("http", "https", "file") or re.search(r"\s", value):
+        raise ValueError("expected an address that starts with https://, http:// or file://")
+    if "@" in address.netloc:
+        raise ValueError("a matrix is shared and bundled, so it holds no credentials; put them in ~/.netrc")
+    return value
+
+
+def _variables(env: dict[str, str]) -> dict[str, str]:
+    for name in env:
+        if reason := why_not_set(name):
+            raise KeyFault(name, f"remove {name}: {reason}")
+    return env
+
+
+def _server_arguments(args: list[str]) -> list[str]:
+    for word in args:
+        if reason := why_not_passed(word):
+            raise ValueError(f"remove {word.partition('=')[0]}: {reason}")
+    if args and not args[0].startswith("-"):
+        raise ValueError('give only the options that follow "vllm serve MODEL", each starting with - or --')
+    return args
+
+
+def _schema_number(value: Any) -> int:
+    if scalar(value) != str(SCHEMA):
+        raise ValueError(f"this pinmatrix reads schema {SCHEMA}; write schema = {SCHEMA}, or upgrade pinmatrix")
+    return SCHEMA
+
+
+_Switch = BeforeValidator(lambda value: {} if value is True else None if value is False else value)
+_Quoted = BeforeValidator(quoted_version)
+_Upper = Annotated[str, matching(r"\w+", 'write a name such as "FLASHINFER"', str.upper)]
+_Lower = Annotated[str, matching(r"[\w.-]+", "write the name that vLLM gives it", str.lower)]
+_Location = Annotated[str, matching(r".{1,1000}", "give a name or a path")]
+_Variable = Annotated[str, matching(r"[A-Za-z_]\w*", 'a variable\'s name has only letters, digits and "_"')]
+_Points = Annotated[float, Field(gt=0, lt=100), Numeric]
+_Selector = Annotated[str, _Quoted]
+
+
+class VersionTable(Table):
+    release: Annotated[str, BeforeValidator(lambda value: normalise_spec(quoted_version(value)))]
+    label: Name | None = None
+
+    @classmethod
+    def refuse(cls, key: str, keys: list[str]) -> str:
+        if key in _UNSUPPORTED_SOURCES:
+            return f'"{key}" is not supported yet; name a release, or install your build and test it with `run --env`'
+        return super().refuse(key, keys)
+
+    @model_validator(mode="after")
+    def _honest_label(self) -> VersionTable:
+        if self.label and not exact(self.release):
+            raise KeyFault("label", "a label needs one exact release; remove it, or name the release")
+        if self.label and (self.label.lower() in (LATEST, PINNED) or exact(self.label) not in (None, self.release)):
+            raise KeyFault("label", f'"{self.label}" reads as another version than {self.release}; choose a word')
+        return self
+
+
+_Versions = Many[Annotated[VersionTable, shorthand("release"), Also(("string",))]]
+
+
+class AxesTable(Table):
+    vllm: _Versions | None = None
+    flashinfer: _Versions | None = None
+    arch: Many[Arch] | None = None
+
+
+class EnvironmentTable(Table):
+    python: Annotated[str, matching(r"3\.\d{1,2}", 'write a minor version such as "3.12"'), _Quoted] | None = None
+    platform: Annotated[str, matching(r"\w[\w.-]*", 'write one such as "x86_64-manylinux_2_39"')] | None = None
+    base_image: Annotated[str, matching(r"\w[\w./:@-]*", "write an image as NAME:TAG or NAME@DIGEST")] | None = None
+    indexes: Annotated[Many[Annotated[Text, AfterValidator(_index)]], Distinct] | None = None
+    pins: Annotated[Many[Annotated[Text, AfterValidator(_pin)]], Distinct] | None = None
+    cubins: Annotated[str, one_of("locked", "none", "download")] | None = None
+
+
+class ReproTable(Table):
+    path: _Location
+    name: Name | None = None
+    args: Arguments | None = None
+
+
+class EvalTable(Table):
+    task: Name
+    name: Name | None = None
+    chat: bool | None = None
+    limit: Count | None = None
+    fewshot: Annotated[int, Field(ge=0, le=1000), Numeric] | None = None
+    filter: Text | None = None
+    add_bos_token: bool | None = None
+    sampling: JsonTable | None = None
+    max_tokens: Count | None = None
+    repeats: Count | None = None
+    concurrency: Count | None = None
+    adapter: Name | None = None
+    data: _Location | None = None
+    floor: Annotated[float, Field(ge=0), Numeric] | None = None
+    margin: _Points | None = None
+
+    @model_validator(mode="after")
+    def _floor_is_a_share(self) -> EvalTable:
+        if self.floor and self.floor > 1:
+            raise KeyFault("floor", f"floor is a share from 0 to 1; for {self.floor:g}% write {self.floor / 100:g}")
+        return self
+
+
+class PromptsTable(Table):
+    path: _Location
+    name: Name | None = None
+    chat: bool | None = None
+    max_tokens: Count | None = None
+
+
+class DriftTable(Table):
+    questions: Count | None = None
+    max_tokens: Count | None = None
+    data: _Location | None = None
+    floor: Annotated[float, Field(ge=0), Numeric] | None = None
+
+
+class ThroughputTable(Table):
+    input_len: Count | None = None
+    output_len: Count | None = None
+    prompts: Count | None = None
+    repeats: Count | None = None
+    margin: _Points | None = None
+
+
+class ChecksTable(Table):
+    repros: Many[Annotated[ReproTable, shorthand("path"), Also(("string",))]] | None = None
+    evals: Many[Annotated[EvalTable, shorthand("task"), Also(("string",))]] | None = None
+    prompts: Many[Annotated[PromptsTable, shorthand("path"), Also(("string",))]] | None = None
+    drift: Annotated[DriftTable | None, _Switch, Also(("boolean",))] = None
+    throughput: Annotated[ThroughputTable | None, _Switch, Also(("boolean",))] = None
+    serve: bool | None = None
+
+
+class BaselineTable(Table):
+    vllm: _Selector | None = None
+    flashinfer: _Selector | None = None
+    arch: Arch | None = None
+    variant: Name | None = None
+
+
+class VariantTable(Table):
+    model: _Location | None = None
+    revision: Annotated[str, matching(r"\w[\w./-]*", "write a branch, tag or commit")] | None = None
+    gpus: Count | None = None
+    gpu_memory: Positive | None = None
+    args: Annotated[Arguments, AfterValidator(_server_arguments)] | None = None
+    env: (
+        Annotated[
+            dict[_Variable, Annotated[str, BeforeValidator(scalar), Also(("number", "boolean"))]],
+            AfterValidator(_variables),
+        ]
+        | None
+    ) = None
+    extends: Name | None = None
+    baseline: Annotated[BaselineTable, shorthand("variant"), Also(("string",))] | None = None
+    reference: bool | None = None
+    checks: ChecksTable | None = None
+
+    attention_backend: _Upper | None = None
+    trtllm_attention: bool | None = None
+    mla_prefill_backend: _Upper | None = None
+    moe_backend: _Lower | None = None
+    kv_cache_dtype: _Lower | None = None
+    quantization: _Lower | None = None
+    cudagraph_mode: (
+        Annotated[str, one_of("NONE", "PIECEWISE", "FULL", "FULL_DECODE_ONLY", "FULL_AND_PIECEWISE")] | None
+    ) = None
+    eager: bool | None = None
+    tensor_parallel: Count | None = None
+    data_parallel: Count | None = None
+    expert_parallel: bool | None = None
+    lora: dict[Name, _Location] | None = None
+    max_lora_rank: Count | None = None
+    speculative: JsonTable | None = None
+    max_model_len: Count | None = None
+    trust_remote_code: bool | None = None
+
+
+class IncludeTable(AxesTable):
+    variant: Many[Name] | None = None
+
+
+class ExcludeTable(Table):
+    vllm: Many[_Selector] | None = None
+    flashinfer: Many[_Selector] | None = None
+    arch: Many[Arch] | None = None
+    variant: Many[Name] | None = None
+
+
+class KnownTable(ExcludeTable):
+    link: _Location
+    checks: Annotated[Many[Text], Distinct] = Field(default_factory=list)
+    reason: str = ""
+
+
+class MatrixFile(Table):
+    """A pinmatrix matrix file."""
+
+    schema_number: Annotated[int, BeforeValidator(_schema_number)] = Field(SCHEMA, alias="schema")
+    name: Name | None = None
+    axes: AxesTable = Field(default_factory=AxesTable)
+    environment: EnvironmentTable = Field(default_factory=EnvironmentTable)
+    defaults: VariantTable = Field(default_factory=VariantTable)
+    variants: dict[Name, VariantTable] = Field(default_factory=dict)
+    checks: ChecksTable = Field(default_factory=ChecksTable)
+    include: Many[IncludeTable] = Field(default_factory=list)
+    exclude: Many[ExcludeTable] = Field(default_factory=list)
+    known: Many[KnownTable] = Field(default_factory=list)
+
+    @classmethod
+    def refuse(cls, key: str, keys: list[str]) -> str:
+        homes = {"axes": AxesTable, "environment": EnvironmentTable, "defaults": VariantTable, "checks": ChecksTable}
+        for home, table in homes.items():
+            if key in table.model_fields:
+                return f'"{key}" does not belong at the top; move it under [{home}]'
+        return super().refuse(key, keys)
+
+
+class KernelTable(Table):
+    generator: Annotated[str, matching(r"[A-Za-z_][\w.:]*", "name one of FlashInfer's module generators")]
+    args: list[Any] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _plain_arguments(self) -> KernelTable:
+        if not all(isinstance(item, (str, int)) for item in self.args):
+            raise KeyFault("args", "a generator's arguments are text, whole numbers and booleans")
+        return self
+
+
+class HeaderTable(Table):
+    link: Text | None = None
+    timeout: Positive | None = None
+    archs: Annotated[Many[Arch], Distinct] | None = None
+    gpus: Annotated[int, Field(ge=0), Numeric] | None = None
+    gpu_memory: Positive | None = None
+    packages: Many[Annotated[str, BeforeValidator(lambda v: canonicalize_name(Requirement(text(v)).name))]] | None = (
+        None
+    )
+    needs_server: bool | None = None
+    expect_stdout: str | None = None
+    kernels: Many[KernelTable] | None = None

@@ -1,0 +1,133 @@
+"""Builds each variant from the defaults, the variant that it extends, and its own keys."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from pinmatrix.matrix.checks import CheckReader
+from pinmatrix.matrix.document import Document
+from pinmatrix.matrix.flags import size_in
+from pinmatrix.matrix.hints import suggest
+from pinmatrix.matrix.lines import Location
+from pinmatrix.matrix.model import Checks, Knobs, Variant
+from pinmatrix.matrix.places import as_local, is_local, resolve
+from pinmatrix.matrix.schema import BaselineTable, MatrixFile, VariantTable
+
+_KNOBS = tuple(field.name for field in dataclasses.fields(Knobs))
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A variant, with what planning still needs to know of how it was written."""
+
+    variant: Variant
+    baseline: BaselineTable | None
+    baseline_at: Location
+    checks_at: Location
+
+
+def read_variants(document: Document, file: MatrixFile) -> dict[str, Declared]:
+    return _Reader(document, file).read()
+
+
+class _Reader:
+    def __init__(self, document: Document, file: MatrixFile) -> None:
+        self._document, self._checks = document, CheckReader(document)
+        self._tables = file.variants or {"default": VariantTable()}
+        if file.defaults.extends:
+            raise document.error(("defaults", "extends"), "[defaults] cannot extend a variant; move extends to one")
+        checks = self._checks.read(file.checks, ("checks",))
+        top = {"args": (), "env": {}, "checks": checks, "at": {"checks": ("checks",)}}
+        self._defaults = self._laid_over(top, file.defaults, ("defaults",))
+        self._settings: dict[str, dict[str, Any]] = {}
+
+    def read(self) -> dict[str, Declared]:
+        return {name: self._declare(name, self._settings_of(name)) for name in self._tables}
+
+    def _settings_of(self, name: str) -> dict[str, Any]:
+        chain: dict[str, VariantTable] = {}
+        link: str | None = name
+        while link is not None and link not in self._settings:
+            chain[link] = self._tables[link]
+            at, link = ("variants", link, "extends"), chain[link].extends
+            if link is not None and link not in self._tables:
+                raise self._document.error(at, f'extends an unknown variant "{link}"; {suggest(link, self._tables)}')
+            if link in chain:
+                raise self._document.error(at, f"extends is circular: {' -> '.join([*chain, link])}; remove one")
+        settings = self._defaults if link is None else self._settings[link]
+        for link, table in reversed(chain.items()):
+            # A variant that extends a healthy one is not thereby healthy.
+            inherited = {**settings, "reference": self._defaults.get("reference", False)}
+            settings = self._settings[link] = self._laid_over(inherited, table, ("variants", link))
+        return settings
+
+    def _laid_over(self, base: dict[str, Any], table: VariantTable, at: Location) -> dict[str, Any]:
+        own = table.given()
+        settings = {**base, **own, "at": {**base["at"], **{key: (*at, key) for key in own}}}
+        settings["args"] = (*base["args"], *(table.args or ()))
+        settings["env"] = {**base["env"], **(table.env or {})}
+        settings["checks"] = {**base["checks"], **self._checks.read(table.checks, (*at, "checks"))}
+        if table.model:
+            settings["model"] = self._model(table.model, (*at, "model"))
+            if base.get("model") not in (None, settings["model"]):
+                settings["revision"] = table.revision
+        if table.lora:
+            settings["lora"] = {name: self._model(value, (*at, "lora", name)) for name, value in table.lora.items()}
+        return settings
+
+    def _model(self, value: str, at: Location) -> str:
+        if is_local(value) or os.path.isdir(resolve(self._document.path, value)):
+            return as_local(value)
+        if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", value, re.ASCII):
+            raise self._document.error(at, 'not a hub id or a folder; write "owner/name", or "./folder"')
+        return value
+
+    def _declare(self, name: str, settings: dict[str, Any]) -> Declared:
+        at = settings["at"]
+        knobs = Knobs(**{key: settings[key] for key in _KNOBS if key in settings})
+        needed = _gpus_needed(knobs, settings["args"])
+        variant = Variant(
+            name=name,
+            model=settings.get("model"),
+            revision=settings.get("revision"),
+            gpus=settings.get("gpus", needed),
+            gpu_memory=settings.get("gpu_memory"),
+            knobs=knobs,
+            args=settings["args"],
+            env=settings["env"],
+            checks=Checks(**settings["checks"]),
+            reference=settings["reference"],
+        )
+        if variant.gpus < needed:
+            fault = f'variant "{name}" needs {needed} GPUs for its parallel sizes; raise gpus or remove it'
+            raise self._document.error(at["gpus"], fault)
+        self._require_sound_checks(variant, at["checks"])
+        baseline = settings.get("baseline")
+        if baseline and baseline.variant and baseline.variant not in self._tables:
+            fault = f'unknown baseline "{baseline.variant}"; {suggest(baseline.variant, self._tables)}'
+            raise self._document.error(at["baseline"], fault)
+        if baseline and baseline.given() == {"variant": name} and self._tables[name].baseline:
+            fault = f"the baseline is circular: {name} -> {name}; name another variant, or remove it"
+            raise self._document.error(at["baseline"], fault)
+        return Declared(variant, baseline, at.get("baseline", ()), at["checks"])
+
+    def _require_sound_checks(self, variant: Variant, at: Location) -> None:
+        self._checks.require_unique_names(variant.checks, at)
+        if variant.checks.needs_server and not variant.model:
+            fault = f'the checks of variant "{variant.name}" need a model; add model = "..." under [defaults]'
+            raise self._document.error(at, fault)
+        for check in variant.checks.evals:
+            if check.adapter and check.adapter not in variant.knobs.lora:
+                mend = suggest(check.adapter, variant.knobs.lora, f'add lora = {{ {check.adapter} = "..." }} to it')
+                fault = f'variant "{variant.name}" has no adapter "{check.adapter}"; {mend}'
+                raise self._document.error((*at, "evals"), fault)
+
+
+def _gpus_needed(knobs: Knobs, args: tuple[str, ...]) -> int:
+    tensor = size_in(args, "--tensor-parallel-size") or knobs.tensor_parallel
+    data = size_in(args, "--data-parallel-size") or knobs.data_parallel
+    return tensor * data * (size_in(args, "--pipeline-parallel-size") or 1)
