@@ -1,0 +1,150 @@
+"""What changed between two sets of results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from pinmatrix.judging.model import CellVerdict, CheckVerdict
+from pinmatrix.reports.findings import Finding, Section, cell_name
+from pinmatrix.reports.marks import Tone, check_entry
+from pinmatrix.reports.tables import grouped, in_order, source_order
+from pinmatrix.reports.text import count, reason, rerun_command
+
+Kind = Literal["failure", "known", "fix", "unproven"]
+
+_SECTIONS: dict[Kind, tuple[str, Tone]] = {
+    "failure": ("New failures", "bad"),
+    "known": ("New failures that are listed as known", "quiet"),
+    "fix": ("Fixes", "good"),
+    "unproven": ("Failed before, and now neither fail nor pass", "warning"),
+}
+_FIRST = ("vllm", "flashinfer-python", "torch")
+
+
+@dataclass(frozen=True)
+class Change:
+    """One check of one cell."""
+
+    kind: Kind
+    name: str
+    old: CellVerdict | None  # the same cell, or else the nearest one
+    new: CellVerdict | None
+
+
+def _check(verdict: CellVerdict | None, name: str) -> CheckVerdict | None:
+    return next((check for check in verdict.checks if check.name == name), None) if verdict else None
+
+
+def _failing(verdict: CellVerdict | None) -> set[str]:
+    return {check.name for check in verdict.checks if check.status == "fail"} if verdict else set()
+
+
+def _nearest(verdict: CellVerdict, candidates: Sequence[CellVerdict]) -> CellVerdict | None:
+    """Of cells in version order, the latest that shares the most with this one, an earlier release if there is one."""
+    cell = verdict.plan.cell
+
+    def likeness(other: CellVerdict) -> tuple[bool, ...]:
+        that = other.plan.cell
+        same = that.vllm == cell.vllm, that.pinned and cell.pinned, that.flashinfer == cell.flashinfer
+        earlier = all(
+            source_order(a) <= source_order(b) for a, b in ((that.vllm, cell.vllm), (that.flashinfer, cell.flashinfer))
+        )
+        return *same, earlier
+
+    return max(reversed(candidates), key=likeness, default=None)
+
+
+def _between(old: CellVerdict | None, new: CellVerdict, failed: set[str]) -> list[Change]:
+    changes = [
+        Change("known" if check.expected else "failure", check.name, old, new)
+        for check in new.checks
+        if check.status == "fail" and check.name not in failed
+    ]
+    for name in sorted(failed - _failing(new)):
+        check = _check(new, name)
+        changes.append(Change("fix" if check and check.status == "pass" else "unproven", name, old, new))
+    return changes
+
+
+def compare(old: Sequence[CellVerdict], new: Sequence[CellVerdict]) -> list[Change]:
+    """A new cell takes over the failures of a cell that it replaces, as when "latest" moves on, and no others."""
+    one_matrix = all(len({verdict.plan.cell.matrix for verdict in side}) == 1 for side in (old, new))
+
+    def family(verdict: CellVerdict) -> tuple[str, ...]:
+        cell = verdict.plan.cell
+        return "" if one_matrix else cell.matrix, cell.arch, cell.variant.name
+
+    def identity(verdict: CellVerdict) -> tuple[str, ...]:
+        return *family(verdict), verdict.plan.cell.id
+
+    before = {identity(verdict): verdict for verdict in in_order(old)}
+    families = grouped(before.values(), family)
+    present = {identity(verdict) for verdict in new}
+    gone = grouped((verdict for key, verdict in before.items() if key not in present), family)
+    changes = []
+    for verdict in in_order(new):
+        same = before.get(identity(verdict))
+        if same is None and (same := _nearest(verdict, gone[family(verdict)])):
+            gone[family(verdict)].remove(same)
+        if same or _failing(verdict):
+            changes += _between(same or _nearest(verdict, families[family(verdict)]), verdict, _failing(same))
+    for verdicts in gone.values():
+        changes += [
+            Change("unproven", name, verdict, None) for verdict in verdicts for name in sorted(_failing(verdict))
+        ]
+    return changes
+
+
+def differences(old: CellVerdict, new: CellVerdict) -> list[str]:
+    """Packages as installed where both cells ran, and otherwise as locked; then the host."""
+    was, now = old.observed, new.observed
+    before, after = (was.packages, now.packages) if was and now else (old.plan.packages, new.plan.packages)
+    if not (before and after):
+        before, after = (
+            {"flashinfer-python": cell.flashinfer.release} | ({"vllm": cell.vllm.release} if cell.vllm else {})
+            for cell in (old.plan.cell, new.plan.cell)
+        )
+    names = dict.fromkeys([*_FIRST, *sorted({*before, *after})])
+    pairs = [(name, before.get(name), after.get(name)) for name in names]
+    if was and now:
+        facts = ("gpu", "driver", "nvcc", "python", "runtime", "cubins", "model_revision")
+        pairs += [(name, getattr(was, name), getattr(now, name)) for name in facts]
+    return [f"{name} {a or 'none'} -> {b or 'none'}" for name, a, b in pairs if a != b]
+
+
+def _state(verdict: CellVerdict | None, name: str) -> str:
+    check = _check(verdict, name)
+    return check_entry(verdict, check).text if verdict and check else "absent"
+
+
+def _finding(changes: Sequence[Change]) -> Finding:
+    old, new = changes[0].old, changes[0].new
+    lines = []
+    for change in changes:
+        why = reason(check) if (check := _check(new, change.name)) else ""
+        lines.append(f"{change.name}: {_state(old, change.name)} -> {_state(new, change.name)}" + (why and f": {why}"))
+    if old and new:
+        if old.plan.cell.id != new.plan.cell.id:
+            lines.append(f"compared with {old.plan.cell.id}")
+        lines.append(f"changed: {', '.join(differences(old, new)) or 'nothing that was recorded'}")
+    return Finding(_subject(changes[0]), tuple(lines), rerun_command(new.plan) if new and _failing(new) else None)
+
+
+def _subject(change: Change) -> str:
+    return next(cell_name(verdict) for verdict in (change.new, change.old) if verdict)
+
+
+def change_sections(changes: Sequence[Change]) -> list[Section]:
+    kinds = grouped(changes, lambda change: change.kind)
+    return [
+        Section(title, tone, tuple(map(_finding, grouped(kinds[kind], _subject).values())))
+        for kind, (title, tone) in _SECTIONS.items()
+        if kind in kinds
+    ]
+
+
+def tally(changes: Sequence[Change]) -> str:
+    failures, fixes = (sum(change.kind == kind for change in changes) for kind in ("failure", "fix"))
+    return f"{count(failures, 'new failure')}, {fixes:,} fixed."

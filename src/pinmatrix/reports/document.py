@@ -1,0 +1,74 @@
+"""The JSON report. ``docs/report.schema.json`` describes it."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from pinmatrix.judging.model import CellVerdict, CheckVerdict
+from pinmatrix.reports.tables import in_order
+from pinmatrix.reports.text import rerun_command
+from pinmatrix.store.records import Observed
+
+SCHEMA = 1
+_LOG_DEPTH = 4  # MATRIX/CELL/ATTEMPT/FILE
+
+
+def finite(value: Any) -> Any:
+    """JSON has no NaN or infinity, and a script may print either."""
+    if isinstance(value, dict):
+        return {key: finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _check(check: CheckVerdict) -> dict[str, Any]:
+    return {
+        "name": check.name,
+        "status": check.status,
+        "evidence": check.evidence,
+        "expected": check.expected,
+        "flaky": check.flaky,
+        "cause": check.cause and {"kind": check.cause.kind, "message": check.cause.message},
+        "n": check.n,
+        "summary": check.summary,
+        "notes": check.notes,
+        "difference": check.difference and finite(vars(check.difference)),
+        "figures": finite(check.figures),
+        "link": check.link,
+        "log": check.log and "/".join(check.log.parts[-_LOG_DEPTH:]).lstrip("/"),
+    }
+
+
+def _observed(observed: Observed) -> dict[str, Any]:
+    return {name: value for name, value in vars(observed).items() if name != "mounts"}
+
+
+def _cell(verdict: CellVerdict) -> dict[str, Any]:
+    cell = verdict.plan.cell
+    return {
+        "id": cell.id,
+        "matrix": cell.matrix,
+        "vllm": cell.vllm and cell.vllm.label,
+        "flashinfer": cell.flashinfer.label,
+        "arch": cell.arch,
+        "variant": cell.variant.name,
+        "pinned": cell.pinned,
+        "baseline": cell.baseline,
+        "status": verdict.status,
+        "observed": verdict.observed and _observed(verdict.observed),
+        "checks": [_check(check) for check in verdict.checks],
+        "date": verdict.date,
+        "phases": finite(verdict.phases),
+        "overrides": verdict.plan.overrides,
+        "rerun": rerun_command(verdict.plan, published=True),
+    }
+
+
+def render_json(verdicts: Sequence[CellVerdict]) -> str:
+    """One cell a line, so that two reports can be compared line by line."""
+    cells = ",".join(f"\n{json.dumps(_cell(verdict))}" for verdict in in_order(verdicts))
+    return f'{{"schema": {SCHEMA}, "cells": [{cells}\n]}}\n'

@@ -1,0 +1,111 @@
+"""What a reader needs below the tables: causes, commands, figures, and what was left undone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from pinmatrix.judging.model import CellVerdict, CheckVerdict
+from pinmatrix.judging.outcome import last_line
+from pinmatrix.reports.marks import SET_UP, Tone, check_entry
+from pinmatrix.reports.tables import grouped, in_order
+from pinmatrix.reports.text import arch_title, count, from_grid, reason, rerun_command
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    lines: tuple[str, ...] = ()
+    command: str | None = None
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    tone: Tone
+    findings: tuple[Finding, ...]
+
+
+def _where(test: Callable[[CheckVerdict], bool]) -> Callable[[CellVerdict], list[CheckVerdict]]:
+    return lambda verdict: [check for check in verdict.checks if test(check)]
+
+
+_PROBLEMS: tuple[tuple[str, Tone, Callable[[CellVerdict], list[CheckVerdict]]], ...] = (
+    ("Failures", "bad", _where(lambda c: c.status == "fail" and not c.expected)),
+    ("Cannot be installed", "warning", _where(lambda c: c.status == "unresolvable")),
+    ("Host errors", "warning", _where(lambda c: c.status == "error")),
+    ("Inconclusive", "warning", _where(lambda c: c.status == "inconclusive")),
+    ("Flaky: attempts disagree", "warning", _where(lambda c: c.flaky and c.status == "pass")),
+    ("Known failures that now pass", "good", _where(lambda c: c.status == "pass" and c.expected)),
+    ("Known failures", "quiet", _where(lambda c: c.status == "fail" and c.expected)),
+)
+
+
+def cell_name(verdict: CellVerdict) -> str:
+    return f"{verdict.plan.cell.matrix}/{verdict.plan.cell.id}"
+
+
+def _problem(verdict: CellVerdict, checks: Sequence[CheckVerdict]) -> Finding:
+    lines = []
+    for (entry, why, link), same in grouped(checks, lambda c: (check_entry(verdict, c), reason(c), c.link)).items():
+        names = ", ".join(check.name for check in same)
+        lines.append(f"{entry.text} in {names}" + (f": {why}" if why else "") + (f" ({link})" if link else ""))
+    return Finding(cell_name(verdict), tuple(lines), rerun_command(verdict.plan))
+
+
+def _figures(verdict: CellVerdict) -> Finding:
+    repros = {repro.name for repro in verdict.plan.cell.variant.checks.repros}
+    lines = []
+    for check in verdict.checks:
+        if check.evidence == "ran" and check.name not in SET_UP and check.name not in repros:
+            lines += [f"{check.name}: {line}" for line in (check.summary, *check.notes) if line]
+    return Finding(cell_name(verdict), tuple(lines))
+
+
+def _hosts(verdicts: Sequence[CellVerdict]) -> list[Finding]:
+    hosts = []
+    for verdict in verdicts:
+        if seen := verdict.observed:
+            parts = [seen.gpu or "no GPU", seen.driver and f"driver {seen.driver}", f"runtime {seen.runtime}"]
+            hosts.append(", ".join(filter(None, [*parts, seen.from_host and "some packages taken from the host"])))
+    return [Finding(f"{count(len(same), 'cell')}: {host}") for host, same in grouped(hosts, str).items()]
+
+
+def _not_run(verdicts: Sequence[CellVerdict]) -> list[Finding]:
+    waiting = [(v, check) for v in verdicts if v.status == "not-run" for check in v.checks if check.status == "not-run"]
+    findings = []
+    for (arch, cause), group in grouped(waiting, lambda pair: (pair[0].plan.cell.arch, pair[1].cause)).items():
+        cells = count(len({cell_name(verdict) for verdict, _ in group}), "cell")
+        names = ", ".join(dict.fromkeys(check.name for _, check in group))
+        gain = f"a {arch_title(arch)} GPU would add" if cause and cause.kind == "no-gpu" else "still to run"
+        findings.append(Finding(f"{cells} for {arch}" + (f": {cause.message}" if cause else ""), (f"{gain}: {names}",)))
+    return findings
+
+
+def _grid(verdicts: Sequence[CellVerdict]) -> list[Finding]:
+    broken = [verdict for verdict in verdicts if verdict.status == "fail"]
+    if not broken:
+        return []
+    subject = f"{len(broken):,} of {count(len(verdicts), 'cell')} fail; for the cause of one:"
+    return [Finding(subject, command=rerun_command(broken[-1].plan))]
+
+
+def sections(verdicts: Sequence[CellVerdict]) -> list[Section]:
+    """The most urgent first. Empty sections are left out."""
+    cells = [verdict for verdict in in_order(verdicts) if not from_grid(verdict.plan)]
+    found = [
+        Section(title, tone, tuple(_problem(verdict, checks) for verdict in cells if (checks := pick(verdict))))
+        for title, tone, pick in _PROBLEMS
+    ]
+    found += [
+        Section("No-GPU grid", "hint", tuple(_grid([v for v in verdicts if from_grid(v.plan)]))),
+        Section("Figures", "quiet", tuple(finding for finding in map(_figures, cells) if finding.lines)),
+        Section("Ran on", "quiet", tuple(_hosts(cells))),
+        Section("Not run", "hint", tuple(_not_run(cells))),
+    ]
+    return [section for section in found if section.findings]
+
+
+def outcome(verdicts: Sequence[CellVerdict]) -> str:
+    """The last line. The no-GPU grid is there for reference, and counts only when it is all there is."""
+    return last_line([verdict for verdict in verdicts if not from_grid(verdict.plan)] or verdicts)

@@ -1,0 +1,45 @@
+"""The shell lines that install a cell's pair of releases."""
+
+from __future__ import annotations
+
+import re
+import shlex
+
+from pinmatrix.reports.text import printable
+from pinmatrix.store.records import CellPlan
+from pinmatrix.upstream.companions import CUBIN, FLASHINFER, VLLM
+
+# A line of CellPlan.overrides starts with the requirement that it is about.
+_OVERRIDDEN = re.compile(r"([a-z0-9][a-z0-9-]*)(\[[\w,.-]+\])?")
+# vLLM leaves this one open at the top, and later releases of it break earlier vLLMs.
+_HELD = "transformers"
+
+
+def _overrides(plan: CellPlan) -> list[str]:
+    """The locked version of each requirement that the lock overrode, and a marker that drops each that it dropped."""
+    extras = {found[1]: found[2] or "" for line in reversed(plan.overrides) if (found := _OVERRIDDEN.match(line))}
+    return [
+        f"{name}{extras[name]}=={plan.packages[name]}" if name in plan.packages else f'{name}; sys_platform == "never"'
+        for name in sorted(extras)
+    ]
+
+
+def _install(*words: str) -> str:
+    return shlex.join(["uv", "pip", "install", *words])
+
+
+def install_command(plan: CellPlan) -> str:
+    cell = plan.cell
+    flashinfer = f"{FLASHINFER}=={cell.flashinfer.release}"
+    beside = _HELD if cell.vllm else "torch"
+    held = [f"{beside}=={plan.packages[beside]}"] if beside in plan.packages else []
+    vllm = [f"{VLLM}=={cell.vllm.release}"] if cell.vllm else []
+    if plan.packages and (overrides := _overrides(plan)):
+        write = " \\\n  ".join(["printf '%s\\n'", *map(shlex.quote, overrides), "> overrides.txt"])
+        lines = [write, _install(*vllm, flashinfer, *held, "--override", "overrides.txt")]
+    elif plan.packages or cell.pinned or not vllm:
+        lines = [_install(*vllm, flashinfer, *held)]
+    else:
+        # With no lock, nothing says which companions must move. A second install moves those that FlashInfer needs to.
+        lines = [_install(*vllm), f"uv pip uninstall {CUBIN}", _install(flashinfer)]
+    return printable("\n".join(lines))

@@ -1,0 +1,1 @@
+"""The static site: one page that loads nothing from outside."""

@@ -1,0 +1,105 @@
+// The scripts are joined into one module. Text from results reaches the page only as text nodes.
+const data = JSON.parse(document.getElementById("data").textContent);
+
+const cells = data.cells.map((cell, number) => {
+  const place = data.pool[cell.place];
+  return {
+    ...cell,
+    ...place,
+    number,
+    key: `${place.matrix}/${cell.id}`,
+    entry: data.pool[cell.entry],
+    checks: cell.checks.map((check) => data.pool[check]),
+    facts: data.pool[cell.facts],
+    files: data.pool[cell.files],
+    rerun: data.pool[cell.rerun].join(cell.id),
+    install: data.pool[cell.install],
+  };
+});
+
+const byId = (id) => document.getElementById(id);
+const control = (name) => document.querySelector(`select[name=${name}]`);
+const distinct = (values) => [...new Set(values)];
+const markOf = (entry) => data.marks[entry.mark];
+const isFailing = (check) => markOf(check.entry).tone === "bad" || check.entry.mark === "conflict";
+
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children.flat(2).filter((child) => child || child === 0));
+  return element;
+}
+
+const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
+
+const svg = (tag, attributes = {}, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+function setChildren(element, ...children) {
+  element.replaceChildren();
+  fill(element, {}, children);
+}
+
+// All state is in the address, so that any view can be linked to.
+const state = (name) => new URLSearchParams(location.hash.slice(1)).get(name) ?? "";
+
+function setState(changes) {
+  const values = new URLSearchParams(location.hash.slice(1));
+  for (const [name, value] of Object.entries(changes)) {
+    if (value) values.set(name, value);
+    else values.delete(name);
+  }
+  history.replaceState(null, "", `#${values}`);
+}
+
+function offer(name, choices, chosen) {
+  setChildren(control(name), choices.map(([value, label]) => html("option", { value }, label)));
+  control(name).value = chosen;
+}
+
+function markClass(entry) {
+  return `mark ${markOf(entry).tone} ${entry.mark}${entry.pinned ? " pinned" : ""}`;
+}
+
+function withFlags(words, entry) {
+  const flags = ["known", "flaky"].filter((flag) => entry[flag]).join(", ");
+  return `${words}${entry.bare ? "†" : ""}${flags && ` (${flags})`}`;
+}
+
+function badge(entry, words = markOf(entry).meaning) {
+  const symbol = html("span", { "aria-hidden": "true" }, `${markOf(entry).symbol} `);
+  return html("span", { class: markClass({ mark: entry.mark }) }, symbol, withFlags(words, entry));
+}
+
+function commandBox(command) {
+  const code = html("pre", {}, command);
+  const copy = html("button", { type: "button", class: "plain" }, "Copy");
+  copy.addEventListener("click", async () => {
+    try {
+      await navigator.clipboard.writeText(command);
+      copy.textContent = "Copied";
+    } catch {
+      getSelection().selectAllChildren(code);
+      copy.textContent = "Selected";
+    }
+    setTimeout(() => (copy.textContent = "Copy"), 2000);
+  });
+  return html("div", { class: "command" }, code, copy);
+}
+
+const cellLink = (cell, words) => html("button", { type: "button", class: "link", "data-cell": cell.number }, words);
+
+function fileLink(cell, name, words) {
+  if (!(name in cell.files)) return null;
+  const file = data.pool[cell.files[name]];
+  if (file.href) return html("a", { href: file.href, download: name }, words);
+  return html("a", { href: `data:text/plain;charset=utf-8,${encodeURIComponent(file.text)}`, download: name }, words);
+}
+
+function installHelp(cell) {
+  const lock = fileLink(cell, "requirements.txt", "download the lock");
+  const sync = html("code", {}, "uv pip sync --require-hashes requirements.txt");
+  return [
+    commandBox(cell.install),
+    lock && html("p", { class: "aside" }, "For every package at its locked version, ", lock, " and run ", sync, "."),
+  ];
+}

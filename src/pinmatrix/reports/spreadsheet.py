@@ -1,0 +1,56 @@
+"""CSV with one row for each check."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Sequence
+
+from pinmatrix.judging.model import CellVerdict, CheckVerdict
+from pinmatrix.reports.tables import in_order
+from pinmatrix.reports.text import one_line, rerun_command
+
+_COLUMNS = (
+    *("matrix", "id", "vllm", "flashinfer", "arch", "variant", "pinned", "cell_status", "gpu", "driver", "date"),
+    *("rerun", "check", "status", "evidence", "expected", "flaky", "cause_kind", "cause", "summary", "n"),
+    *("difference", "difference_low", "difference_high"),
+)
+
+
+def _field(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula; after a quote mark it stays text."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return value
+    text = one_line(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _cell(verdict: CellVerdict) -> tuple[object, ...]:
+    cell, seen = verdict.plan.cell, verdict.observed
+    return (
+        *(cell.matrix, cell.id, cell.vllm and cell.vllm.label, cell.flashinfer.label, cell.arch, cell.variant.name),
+        *(cell.pinned, verdict.status, seen and seen.gpu, seen and seen.driver, verdict.date),
+        rerun_command(verdict.plan, published=True),
+    )
+
+
+def _check(check: CheckVerdict) -> tuple[object, ...]:
+    cause, change = check.cause, check.difference
+    return (
+        *(check.name, check.status, check.evidence, check.expected, check.flaky),
+        *(cause and cause.kind, cause and cause.message, check.summary, check.n),
+        *((change.estimate, change.low, change.high) if change else (None, None, None)),
+    )
+
+
+def render_csv(verdicts: Sequence[CellVerdict]) -> str:
+    out = io.StringIO()
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(_COLUMNS)
+    for verdict in in_order(verdicts):
+        cell = [_field(value) for value in _cell(verdict)]
+        rows = [[*cell, *map(_field, _check(check))] for check in verdict.checks]
+        writer.writerows(rows or [cell + [None] * (len(_COLUMNS) - len(cell))])
+    return out.getvalue()

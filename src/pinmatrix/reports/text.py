@@ -1,0 +1,57 @@
+"""Wording that the formats share, and the cleaning of text that came from logs and scripts."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from pathlib import PurePath
+
+from pinmatrix.judging.model import CheckVerdict
+from pinmatrix.matrix.arch import arch_name
+from pinmatrix.matrix.model import Checks
+from pinmatrix.store.records import CellPlan
+
+_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+# Control characters, lone surrogates, direction overrides, and the two code points that XML forbids.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
+_NO_CHECKS = Checks()
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub("\ufffd", _ESCAPE_SEQUENCE.sub("", re.sub(r"\r\n?", "\n", text)))
+
+
+def one_line(text: str) -> str:
+    return re.sub(r"[\n\t\u2028\u2029]+", " ", printable(text))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def arch_title(arch: str) -> str:
+    name = arch_name(arch)
+    return f"{name.capitalize()} ({arch})" if name else arch
+
+
+def reason(check: CheckVerdict) -> str:
+    """The one line that says why a check has its status."""
+    if check.cause is None:
+        return check.summary
+    with_kind = check.status == "fail" and check.cause.kind != check.name
+    return f"{check.cause.kind}: {check.cause.message}" if with_kind else check.cause.message
+
+
+def from_grid(plan: CellPlan) -> bool:
+    """Whether the cell is a square of the no-GPU grid, which has no matrix file to run."""
+    return plan.cell.matrix == "grid" and plan.cell.variant.checks == _NO_CHECKS
+
+
+def rerun_command(plan: CellPlan, *, published: bool = False) -> str:
+    """A published command names an absolute matrix file by its last part only."""
+    cell = plan.cell
+    if cell.vllm and from_grid(plan):
+        return shlex.join(["pinmatrix", "check", "--vllm", cell.vllm.release, "--flashinfer", cell.flashinfer.release])
+    path = PurePath(plan.matrix_file)
+    matrix = path.name if published and path.is_absolute() else plan.matrix_file
+    return one_line(shlex.join(["pinmatrix", "run", matrix, "--only", cell.id, "--rerun"]))
