@@ -1,0 +1,135 @@
+"""Why a check did not hold: whose fault it is, its kind, and the cause in one line."""
+
+from __future__ import annotations
+
+import re
+import signal
+from typing import Any
+
+from .tracebacks import WRAPPER, Raised, root_cause, without_prefix
+
+# The pattern, the mend, and whether another try can help.
+HOST_FAULTS = (
+    (r"No space left on device|Disk quota exceeded", "free some disk space", False),
+    (r"[Aa]ddress already in use|EADDRINUSE", "another process took the port", True),
+    (r"Free memory on device .* is less than desired", "other processes hold the GPU's memory", True),
+    (r"Error in memory profiling", "another process changed the GPU's free memory", True),
+    (r"CUDA-capable device\(s\) is/are busy", "another process holds the GPU", True),
+    (r"Cannot allocate memory|can't start new thread|Killed signal terminated", "the host ran short of memory", True),
+    (r"died due to signal 9|^Killed$", "the host ran short of memory; lower MAX_JOBS", True),
+    (r"Could not find nvcc|nvcc'?: (command )?(not found|No such file)", "install the CUDA toolkit", False),
+    (r"No such file or directory: '[^']*nvcc'|CUDA_HOME .* not set", "install the CUDA toolkit", False),
+    (r"fatal error: (cu(da|blas|rand|sparse|solver)\w*|nvrtc)\.h: No such", "install the whole CUDA toolkit", False),
+    (r"Unsupported gpu architecture", "install a newer CUDA toolkit", False),
+    (r"No such file or directory: 'ninja'|Ninja is required", "install ninja", False),
+    (r"Failed to find C compiler|(c\+\+|g\+\+|gcc): (not found|No such file)", "install a C++ compiler", False),
+    (r"fatal error: Python\.h", "install Python's headers", False),
+    (r"driver on your system is too old|driver version is insufficient", "install a newer NVIDIA driver", False),
+    (r"No CUDA GPUs are available|Found no NVIDIA driver|cannot find -lcuda\b", "check the NVIDIA driver", False),
+    (r"uncorrectable (ECC|NVLink) error", "the GPU is faulty", False),
+    (r"Read-only file system|\[Errno 13\] Permission denied", "check the folder's permissions", False),
+)
+OUT_OF_MEMORY = re.compile(r"CUDA out of memory|CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY|STATUS_ALLOC_FAILED")
+MEMORY_FIGURES = (
+    r"total capacity of {}",
+    r"Tried to allocate {}",
+    r"{} is allocated by PyTorch",
+    r"{} is reserved by PyTorch",
+)
+BAD_CALL = re.compile(
+    r"unexpected keyword argument|positional arguments? |required (positional|keyword-only) argument"
+    r"|multiple values for|Mismatched (number of arguments|type on argument)|incompatible function arguments"
+)
+BAD_IMPORT = re.compile(r"undefined symbol|cannot open shared object|version \(.*\) does not match")
+BAD_COMPILE = re.compile(r"Ninja build failed|Error building extension|CompilationError|Command '\['ninja'")
+COMPILER_ERROR = re.compile(r"\berror\b ?(#\S+)?:")
+TELLING_LINE = re.compile(r"error\b|Segfault|what\(\):|died unexpectedly", re.I)
+
+
+class Fault(Exception):
+    """Ends a check with a state other than "ok"."""
+
+    def __init__(self, state: str, kind: str, message: str, figures: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.state = state
+        self.kind = kind
+        self.message = shorten(message, 400)
+        self.figures = figures or {}
+
+
+def shorten(text: str, length: int) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= length else line[: length - 3] + "..."
+
+
+def failure(kind: str, message: str) -> Fault:
+    return Fault("failed", kind, message)
+
+
+def host_fault(message: str, *, retry: bool = False) -> Fault:
+    return Fault("error", "host", message, {"retry": True} if retry else None)
+
+
+def last_line(log: str) -> str:
+    return next((line for line in map(without_prefix, reversed(log.splitlines())) if line.strip()), "").strip()
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exit status {code}"
+    try:
+        return f"killed by {signal.Signals(-code).name}"
+    except ValueError:
+        return f"killed by signal {-code}"
+
+
+def find_host_fault(text: str) -> Fault | None:
+    for pattern, mend, retry in HOST_FAULTS:
+        for line in text.splitlines():
+            if re.search(pattern, line):
+                return host_fault(f"{shorten(line, 300)} ({mend})", retry=retry)
+    if OUT_OF_MEMORY.search(text) and not _filled_gpu_alone(text):
+        return host_fault("out of GPU memory, which other processes hold; free the GPU or raise gpu_memory", retry=True)
+    return None
+
+
+def _filled_gpu_alone(text: str) -> bool:
+    """Whether torch's report shows that the allocation would have failed on an empty GPU too."""
+    sizes = []
+    for figure in MEMORY_FIGURES:
+        found = re.search(figure.format(r"(\d+(?:\.\d+)?) (bytes|[KMG]iB)"), text)
+        sizes.append(float(found[1]) * 1024 ** "bKMG".index(found[2][0]) if found else 0.0)
+    total, *wanted = sizes
+    return 0 < 0.9 * total < sum(wanted)
+
+
+def exception_fault(raised: Raised, default: str) -> Fault:
+    if fault := find_host_fault(raised.text):
+        return fault
+    message = raised.summary
+    if BAD_COMPILE.search(message):
+        detail = next((line for line in raised.lines[1:] if COMPILER_ERROR.search(line)), None)
+        return failure("compile", re.sub(r"/\S*/", "", detail) if detail else message)
+    if raised.name in ("ImportError", "ModuleNotFoundError") or BAD_IMPORT.search(message):
+        return failure("import", message)
+    if raised.name == "TypeError" and BAD_CALL.search(message):
+        return failure("api", message)
+    if raised.name == "AttributeError" and "'NoneType'" not in message:
+        return failure("api", message)
+    if message.endswith((raised.name, ":", "!", "for VllmConfig", "for ModelConfig")):  # the substance comes below
+        message = " ".join([message, *[line for line in raised.lines[1:] if line.strip()][:2]])
+    return failure(default, message)
+
+
+def diagnose(log: str, code: int, default: str) -> Fault:
+    """The fault of a process that ended badly. ``default`` is the kind where the log shows no other."""
+    if raised := root_cause(log):
+        return exception_fault(raised, default)
+    lines = [line for line in map(without_prefix, log.splitlines()) if line.strip() and not line.startswith(" ")]
+    if fault := find_host_fault("\n".join(lines[-10:])):
+        return fault
+    if code == -signal.SIGKILL or re.search(r"Failed core proc\(s\): \{[^}]*: -9\}", log):
+        return host_fault("killed from outside, most likely because the host ran out of memory", retry=True)
+    telling = [line for line in lines if TELLING_LINE.search(line) and not WRAPPER.search(line)]
+    detail = (telling or lines or [""])[-1]
+    return failure("crash" if code < 0 else default, ": ".join(filter(None, [describe_exit(code), detail])))

@@ -1,0 +1,79 @@
+"""What the agent writes: bounded logs, data files, and text fit to be published."""
+
+from __future__ import annotations
+
+import gzip
+import json
+import os
+import re
+import socket
+import threading
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+HEAD = 768 * 1024
+TAIL = 256 * 1024
+COLOUR = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
+SECRET_NAME = re.compile(r"(TOKEN|SECRET|PASSWORD|API_KEY)$")
+
+
+def clean(text: str) -> str:
+    """Without colour codes, tokens, the home folder or the host's name."""
+    text = COLOUR.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
+    for name, value in os.environ.items():
+        if len(value) >= 8 and SECRET_NAME.search(name):
+            text = text.replace(value, "***")
+    home = os.environ.get("HOME", "").rstrip("/")
+    if home:
+        text = re.sub(rf"(?<![\w.~-]){re.escape(home)}(?![\w.-])", "~", text)
+    host = socket.gethostname()
+    # A host that is named with a plain word, such as "flashinfer", cannot be told from the log's own words.
+    if len(host) >= 4 and not host.isalpha():
+        text = re.sub(rf"(?<![\w-]){re.escape(host)}(?![\w-])", "HOST", text)
+    return text
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    part = path.with_name(f".{path.name}.part")
+    try:
+        part.write_bytes(content)
+        os.replace(part, path)
+    finally:
+        part.unlink(missing_ok=True)
+
+
+def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    lines = "".join(json.dumps(row, allow_nan=False, separators=(",", ":")) + "\n" for row in rows)
+    write_whole(path, gzip.compress(lines.encode(), mtime=0))
+
+
+class Log:
+    """The start and the end of a stream of any length."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = path
+        self.size = 0
+        self._saved = -1
+        self._head = bytearray()
+        self._tail = b""
+        self._lock = threading.Lock()
+
+    def add(self, chunk: bytes) -> None:
+        with self._lock:
+            room = HEAD - len(self._head)
+            self._head += chunk[:room]
+            self._tail = (self._tail + chunk[room:])[-TAIL:]
+            self.size += len(chunk)
+
+    def text(self) -> str:
+        with self._lock:
+            missing = self.size - len(self._head) - len(self._tail)
+            gap = f"\n[{missing} bytes left out]\n".encode() if missing else b""
+            kept = bytes(self._head) + gap + self._tail
+        return clean(kept.decode(errors="replace"))
+
+    def save(self) -> None:
+        if self.path and self._saved != self.size:
+            self._saved = self.size
+            write_whole(self.path, self.text().encode())

@@ -1,0 +1,119 @@
+"""A small cell for the agent's tests: a bare environment, the stand-in vllm, and the agent under another name."""
+
+from __future__ import annotations
+
+import gzip
+import json
+import os
+import shutil
+import subprocess
+import time
+import venv
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+import pinmatrix.agent
+
+SHARED = Path(__file__).resolve().parents[3] / "shared"
+
+
+def shared(name: str) -> Path:
+    if not (SHARED / name).exists():
+        pytest.skip(f"../shared/{name} is not beside the checkout")
+    return SHARED / name
+
+
+def make_environment(root: Path) -> Path:
+    venv.create(root / "venv", symlinks=True)
+    python = root / "venv/bin/python"
+    vllm = root / "venv/bin/vllm"
+    vllm.write_text(f"#!{python}\n" + Path(__file__).with_name("stand_in_vllm.py").read_text())
+    vllm.chmod(0o755)
+    (site,) = root.glob("venv/lib/*/site-packages")
+    (site / "Some_Package-1.2.0.dist-info").mkdir()
+    (site / "Some_Package-1.2.0.dist-info/METADATA").write_text("Name: Some_Package\nVersion: 1.2.0\n")
+    shutil.copytree(Path(pinmatrix.agent.__file__).parent, root / "renamed_agent")
+    return root
+
+
+def eventually(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def alive(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def server(*args: str, timeout: float = 60) -> dict[str, Any]:
+    return {"model": "/models/small", "args": list(args), "timeout": timeout}
+
+
+def evaluation(task: str, data: Path | None, **changes: Any) -> dict[str, Any]:
+    unset = dict.fromkeys(["limit", "fewshot", "filter", "add_bos_token", "max_tokens", "adapter"])
+    usual = {"name": task, "task": task, "chat": False, "sampling": {}, "repeats": 1, "concurrency": 16}
+    return {**unset, **usual, "data": str(data) if data else None, **changes}
+
+
+@dataclass
+class AgentCell:
+    environment: Path
+    folder: Path
+
+    @property
+    def out(self) -> Path:
+        return self.folder / "out"
+
+    def repro(self, name: str, source: str, **changes: Any) -> dict[str, Any]:
+        path = self.folder / f"{name}.py"
+        path.write_text(source)
+        usual = {"pytest": False, "node": None, "args": [], "timeout": 60, "needs_server": False, "expect_stdout": None}
+        return {"name": name, "path": str(path), **usual, **changes}
+
+    def start(self, python: str | None = None, **changes: Any) -> subprocess.Popen[bytes]:
+        env = {
+            "FLASHINFER_WORKSPACE_BASE": str(self.folder / "workspace"),
+            "STAND_IN_REQUESTS": str(self.folder / "requests.jsonl"),
+            **changes.pop("env", {}),
+        }
+        job = {"out": str(self.out), "scratch": str(self.folder / "scratch"), "arch": "", "packages": {}, "env": env}
+        empty = {"repros": [], "evals": [], "prompts": []}
+        unset = dict.fromkeys(["eval_python", "server", "drift", "throughput"])
+        (self.folder / "job.json").write_text(json.dumps({**job, **empty, **unset, **changes}))
+        command = [python or self.environment / "venv/bin/python", "-m", "renamed_agent", self.folder / "job.json"]
+        inherited = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+        inherited["PINMATRIX_PARENT_PIPE"] = "1"
+        return subprocess.Popen(command, cwd=self.environment, stdin=subprocess.PIPE, env=inherited)
+
+    def run(self, **changes: Any) -> dict[str, dict[str, Any]]:
+        """The observations, by name."""
+        with self.start(**changes) as agent:
+            assert agent.wait(600) == 0
+        assert self.result()["finished"]
+        return {observation["name"]: observation for observation in self.result()["observations"]}
+
+    def result(self) -> Any:
+        return json.loads((self.out / "result.json").read_text())
+
+    def rows(self, observation: dict[str, Any]) -> list[Any]:
+        return [
+            json.loads(line) for line in gzip.decompress((self.out / observation["data"]).read_bytes()).splitlines()
+        ]
+
+    def requests(self, route: str) -> list[Any]:
+        path = self.folder / "requests.jsonl"
+        entries = map(json.loads, path.read_text().splitlines() if path.exists() else [])
+        return [entry for entry in entries if entry["route"] == route]
+
+
+def outcome(observation: dict[str, Any]) -> tuple[str, str | None]:
+    return observation["state"], observation["cause"] and observation["cause"]["kind"]
