@@ -150,9 +150,10 @@ def read_traces(path: Path) -> Traces:
     counts: dict[str, Counter[Key]] = {name: Counter() for name in SYMPTOMS}
     nan = 0
     for trace in answered:
-        if len(trace.tokens) != len(trace.decode):
+        if len(trace.tokens) != len(trace.decode) or len(trace.top) not in (0, len(trace.tokens)):
             raise InputError(f"{path.name}: question {trace.doc_id} has tokens without log-probabilities")
         nan += sum(value is None or not math.isfinite(value) for value in (*trace.prefill, *trace.decode))
         for symptom in symptoms(trace.text):
-            counts[symptom][trace.key] += 1
+            # Drift decodes past the end of an answer, where special tokens leave no text.
+            counts[symptom][trace.key] += symptom == "runs" or len(trace.tokens) < 2
     return Traces(traces, len(traces) - len(answered), nan, Health(len(answered), counts))

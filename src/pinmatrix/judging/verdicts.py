@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pinmatrix.judging.backend import ignored_notes, judge_backend
+from pinmatrix.judging.drift import DriftJudge
 from pinmatrix.judging.evals import judge_evals
 from pinmatrix.judging.history import History, Seen, as_stated, settle
 from pinmatrix.judging.known import mark_known
 from pinmatrix.judging.model import PRECEDENCE, CellVerdict, CheckVerdict, Status
 from pinmatrix.judging.policy import apply_policy
+from pinmatrix.judging.prompts import judge_prompts
+from pinmatrix.judging.throughput import judge_throughput
 from pinmatrix.matrix.model import Plan, Repro
 from pinmatrix.store.records import Cause, Observed, StoredCell
 from pinmatrix.upstream.knobs import asked_backends
@@ -24,16 +27,17 @@ def judge(cells: Sequence[StoredCell], policy: Sequence[Plan] = ()) -> list[Cell
     pairs = [
         (history, histories.get((matrix, history.cell.baseline or ""))) for (matrix, _), history in histories.items()
     ]
-    return [_judge_cell(history, baseline) for history, baseline in pairs]
+    drift = DriftJudge(pairs)
+    return [_judge_cell(history, _asked_checks(history, baseline, drift)) for history, baseline in pairs]
 
 
 def _repro(repro: Repro, seen: Seen) -> CheckVerdict:
-    bare = repro.header is None and seen.observation.state == "ok"
+    bare = repro.header is None and not repro.pytest and seen.observation.state == "ok"
     notes = ("the script has no header, so this pass rests on its exit code",) if bare else ()
     return seen.verdict(notes=notes, link=repro.header.link if repro.header else None)
 
 
-def _asked_checks(history: History, baseline: History | None) -> Asked:
+def _asked_checks(history: History, baseline: History | None, drift: DriftJudge) -> Asked:
     variant = history.cell.variant
     checks = variant.checks
     asked: Asked = {r.name: settle([_repro(r, seen) for seen in history.of(r.name)]) for r in checks.repros}
@@ -43,6 +47,13 @@ def _asked_checks(history: History, baseline: History | None) -> Asked:
         if backends:
             asked["backend"] = settle([judge_backend(backends, s) for s in servers if s.observation.state == "ok"])
     asked |= judge_evals(history, baseline)
+    for prompts in checks.prompts:
+        asked[prompts.name] = settle([judge_prompts(history, baseline, s) for s in history.of(prompts.name)])
+    if checks.drift:
+        asked["drift"] = settle([drift.judge(history, baseline, checks.drift.floor, s) for s in history.of("drift")])
+    if checks.throughput:
+        margin = checks.throughput.margin
+        asked["throughput"] = settle([judge_throughput(history, baseline, margin, s) for s in history.of("throughput")])
     return asked
 
 
@@ -80,11 +91,10 @@ def _status(checks: Sequence[CheckVerdict]) -> Status:
     return next((status for status in PRECEDENCE if status in statuses), "not-run")
 
 
-def _checks(history: History, baseline: History | None) -> list[CheckVerdict]:
+def _checks(history: History, asked: Asked) -> list[CheckVerdict]:
     static = [as_stated(observation) for observation in history.stored.plan.static]
     if any(check.status == "unsupported" for check in static):
         return static
-    asked = _asked_checks(history, baseline)
     rest = [history.bad_install.verdict()] if history.bad_install else []
     rest += [verdict or _not_run(name, history, static, asked) for name, verdict in asked.items()]
     if not any(check.status == "fail" for check in static):
@@ -109,9 +119,9 @@ def _with_server_facts(observed: Observed, history: History) -> Observed:
     )
 
 
-def _judge_cell(history: History, baseline: History | None) -> CellVerdict:
+def _judge_cell(history: History, asked: Asked) -> CellVerdict:
     stored, latest = history.stored, history.latest()
-    checks = mark_known(_checks(history, baseline), history.cell.known)
+    checks = mark_known(_checks(history, asked), history.cell.known)
     return CellVerdict(
         stored.plan,
         _status(checks),
