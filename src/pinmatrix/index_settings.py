@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from pinmatrix.errors import HostError
 
@@ -90,14 +90,23 @@ def scrub(text: str, indexes: Sequence[str] = ()) -> str:
     text = re.sub(r"\bhttps?://[^\s`'\")]+", "<address>", text)
     settings = read_settings(indexes)
     for address in filter(None, (settings.default, *settings.extra)):
-        parts = urlsplit(address)
+        parts = _split(address)
         if secret := parts.password or parts.username:
             text = text.replace(secret, "***").replace(unquote(secret), "***")
     return text
 
 
 def is_remote(address: str) -> bool:
-    return address.lower().startswith(("http://", "https://"))
+    return _split(address).scheme in ("http", "https")
+
+
+def _split(address: str) -> SplitResult:
+    try:
+        parts = urlsplit(address)
+        _ = parts.port  # checked only when it is read
+    except ValueError:
+        raise HostError("an index address is malformed; check the matrix's and those set for pip or uv") from None
+    return parts
 
 
 def _number(*choices: str | int | None) -> int:
@@ -113,7 +122,7 @@ def _signed(name: str | None, address: str) -> str:
     """The address with the credentials that ``UV_INDEX_<NAME>_USERNAME`` and ``_PASSWORD`` give it."""
     prefix = "UV_INDEX_" + re.sub(r"\W", "_", name or "").upper()
     user, password = (quote(os.environ.get(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
-    parts = urlsplit(address)
+    parts = _split(address)
     if not (user or password) or "@" in parts.netloc:
         return address
     return parts._replace(netloc=f"{user}:{password}@{parts.netloc}").geturl()

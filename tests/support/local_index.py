@@ -2,7 +2,7 @@
 
     with LocalIndex() as index:
         index.add("torch", "2.11.0", files={"torch/__init__.py": "__version__ = '2.11.0'"})
-        index.add("vllm", "0.26.0", requires=["torch==2.11.0"], scripts={"vllm": "vllm.cli:main"}, uploaded="2026-07-25")
+        index.add("vllm", "0.26.0", requires=["torch"], scripts={"vllm": "vllm.cli:main"}, uploaded="2026-07-25")
         index.use(monkeypatch)  # or pass index.environment to a subprocess
 
 A matrix with no vLLM needs ``torch`` and ``ninja`` on the index; one with evals needs ``lm-eval`` 0.4.13.

@@ -104,6 +104,10 @@ def _solve(request: Request, environment: Environment) -> tuple[Request, dict[st
             break
         request = replace(request, exempt=request.exempt | undated)
     if output is None:
+        if "for '--python-platform" in messages:
+            raise InputError(
+                f'uv knows no platform "{environment.platform}"; write one such as "{Environment.platform}"'
+            )
         explanation = messages.partition("No solution found when resolving dependencies")[2]
         if not explanation or any(re.search(pattern, messages) for pattern, _ in _FAULTS):
             raise _fault(messages)

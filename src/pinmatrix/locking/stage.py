@@ -32,11 +32,12 @@ def lock_path(plan: Plan, name: str) -> Path:
 
 def lock_cells(plan: Plan, cells: Sequence[Cell], *, update: bool = False) -> Locked:
     """With ``update`` the locks of these cells are resolved anew. A host fault holds back only the cells it touches."""
-    freeze_versions(plan.path)
     names = dict.fromkeys(name for cell in cells for name in _locks_of(cell))
     locker = _Locker(plan, renew=set(names) if update else set())
-    for name in names:
-        locker.stored(name)  # a stale lock is refused before any work is done
+    stored = [locker.stored(name) for name in names]  # a stale lock is refused before any work is done
+    if None in stored:
+        with suppress(HostError, OSError):  # the same fault is met below, and reported cell by cell
+            freeze_versions(plan.path)
     locks, faults = {}, {}
     for name in names:
         try:
