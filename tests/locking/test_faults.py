@@ -28,6 +28,7 @@ def assert_discreet(folder, text):
     for told in (text, *(path.read_text() for path in folder.glob("locks/m/*"))):
         assert TOKEN not in told
         assert "127.0.0.1" not in told
+    assert not [path for path in folder.glob("cache/**/*") if path.is_file() and TOKEN.encode() in path.read_bytes()]
 
 
 @pytest.mark.parametrize(

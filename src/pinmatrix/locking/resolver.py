@@ -31,7 +31,6 @@ else:
 
 TIME_LIMIT_SECONDS = 900
 LONGEST_MESSAGE = 600
-NO_DATE = "2999-01-01T00:00:00Z"
 
 # Any other of uv's variables could change what is resolved, so that two people would get different locks.
 _KEPT_VARIABLES = ("UV_CACHE_DIR", "UV_CONCURRENT_DOWNLOADS", "UV_CREDENTIALS_DIR", "UV_INSECURE_HOST", "UV_NO_CACHE")
@@ -96,10 +95,7 @@ def _solve(request: Request, environment: Environment) -> tuple[Request, dict[st
     while True:
         output, messages = _compile(request, environment, "solution.txt", "--annotation-style=line")
         # uv passes over every file that has no upload date, and many extra indexes give none.
-        files = re.findall(r"([\w.-]+?)-\d\S* is missing an upload date", messages)
-        undated = {
-            canonicalize_name(name) for name in files + re.findall(r"([\w.-]+)\S* has no publish time", messages)
-        }
+        undated = set(map(canonicalize_name, re.findall(r"([\w.-]+?)-\d\S* is missing an upload date", messages)))
         if undated <= request.exempt:
             break
         request = replace(request, exempt=request.exempt | undated)
@@ -131,7 +127,7 @@ def _compile(request: Request, environment: Environment, output: str, option: st
     command += [f"--python-platform={environment.platform}", *(f"--only-binary={name}" for name in WHEELS_ONLY)]
     if request.date:
         command.append(f"--exclude-newer={request.date}T23:59:59.999Z")
-        command += [f"--exclude-newer-package={name}={NO_DATE}" for name in sorted(request.exempt)]
+        command += [f"--exclude-newer-package={name}=false" for name in sorted(request.exempt)]
     with tempfile.TemporaryDirectory(prefix="pinmatrix-lock-") as temporary:
         folder = Path(temporary)
         _write_lines(folder / "requirements.in", request.requirements)
