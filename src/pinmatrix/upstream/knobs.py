@@ -45,7 +45,7 @@ def translate(
     gpu_total: float | None = None,
     weights: float = 0.0,
 ) -> Launch:
-    """``adapters`` holds each LoRA adapter's folder. ``gpu_total`` and ``weights`` are GiB of the card and the model."""
+    """``adapters`` holds each LoRA adapter's folder. ``gpu_total`` (the card) and ``weights`` are in GiB."""
     release = _release(vllm)
     options = parse_options(variant.args)
     if release in spellings.DASH_O_IS_COMPILATION:
@@ -109,10 +109,7 @@ def _knob_values(knobs: Knobs) -> dict[str, str]:
 def _asked_by_args(options: Sequence[Option]) -> dict[str, str]:
     asked = {}
     for knob, flag, key in spellings.ASKING_FLAGS:
-        if key is None:
-            value = next((o.values[0] for o in reversed(options) if o.flag == flag and o.values), None)
-        else:
-            value = json_settings(options, flag).get(key)
+        value = _last_value(options, flag) if key is None else json_settings(options, flag).get(key)
         if value is not None:
             asked[knob] = _spelled(knob, value)
     return asked
@@ -176,7 +173,7 @@ def _memory_flags(
     if release in spellings.KV_CACHE_BYTES:
         flags.setdefault("--gpu-memory-utilization", TOKEN_SHARE)
         if not any(option.flag == "--kv-cache-memory-bytes" for option in options):
-            taken = weights / variant.knobs.tensor_parallel + OVERHEAD_GIB
+            taken = weights / _tensor_parallel(variant.knobs, options) + OVERHEAD_GIB
             if variant.gpu_memory <= taken:
                 raise InputError(
                     f"variant {variant.name}: gpu_memory = {variant.gpu_memory:g} leaves no room for a KV cache; "
@@ -184,6 +181,15 @@ def _memory_flags(
                 )
             flags["--kv-cache-memory-bytes"] = int((variant.gpu_memory - taken) * 2**30)
     return flags
+
+
+def _tensor_parallel(knobs: Knobs, options: Sequence[Option]) -> int:
+    given = _last_value(options, "--tensor-parallel-size") or ""
+    return max(int(given), 1) if given.isdecimal() else knobs.tensor_parallel
+
+
+def _last_value(options: Sequence[Option], flag: str) -> str | None:
+    return next((option.values[0] for option in reversed(options) if option.flag == flag and option.values), None)
 
 
 def _command_line(flags: Flags, options: Sequence[Option]) -> tuple[str, ...]:

@@ -31,7 +31,8 @@ LINES: tuple[tuple[str, str, str | None], ...] = (
     ("mla_prefill_backend", r"[Uu]sing (\w+) MLA prefill backend\.", None),
     # To 0.13.0.
     ("moe_backend", r"Using FlashInfer MoE FP8 kernels for \w+MoEMethod", "flashinfer_trtllm"),
-    ("moe_backend", r"Using FlashInfer kernels for ModelOptNvFp4FusedMoE", "flashinfer_cutlass"),
+    # Only 0.10.0 logs this from modelopt.py. Later releases log it from another file, whichever kernel follows.
+    ("moe_backend", r"\[modelopt\.py:\d+\] Using FlashInfer kernels for ModelOptNvFp4FusedMoE", "flashinfer_cutlass"),
     ("moe_backend", r"Using (FlashInfer (?:CUTLASS|TensorRT-LLM|CUTEDSL)) kernels", None),
     ("moe_backend", r"Using (DeepGemm|Cutlass)[\w ]{0,30} kernels for Fp8MoEMethod", None),
     ("moe_backend", r"Using (Marlin|Cutlass) for ModelOptNvFp4FusedMoE", None),
@@ -54,6 +55,7 @@ SUMMARY_KNOBS = {"attention": "attention_backend", "moe": "moe_backend"}
 UNGOVERNED_BACKENDS = re.compile(
     r"MAMBA|GDN_|KDA|LINEAR|SHORT_CONV|INDEXER|_SWA$|KPOOL|COMPRESSOR|^unquantized$|Method$"
 )
+AMBIGUOUS_BACKENDS = ("FlashInferMoeEpExperts",)  # one class for several values of --moe-backend
 UNGOVERNED_LAYERS = re.compile(r"visual|vision|audio|\bvpm\b")
 
 UNKNOWN_VARIABLE = re.compile(r"Unknown vLLM environment variable detected: (\w+)")
@@ -94,7 +96,8 @@ def _evidence(log: str) -> Iterator[tuple[str, str]]:
         summarised = summarised or SUMMARY in line
         if summarised and (row := SUMMARY_ROW.search(line)):
             kind, backend, layers = row.groups()
-            if not UNGOVERNED_BACKENDS.search(backend) and not UNGOVERNED_LAYERS.search(layers):
+            governed = not UNGOVERNED_BACKENDS.search(backend) and not UNGOVERNED_LAYERS.search(layers)
+            if governed and backend not in AMBIGUOUS_BACKENDS:
                 yield SUMMARY_KNOBS[kind], backend
         for knob, pattern, value in _LINES:
             if match := pattern.search(line):

@@ -39,10 +39,10 @@ MOE = (
     (r"^hpc", "hpc"),
 )
 
-# What else satisfies a request. With expert parallelism vLLM runs the batched form of the backend asked for.
+# What else satisfies a request. vLLM takes Triton's batched form for expert parallelism, its unfused for LoRA.
 MOE_FAMILIES = {
     "flashinfer": ("flashinfer_trtllm", "flashinfer_cutlass", "flashinfer_cutedsl"),
-    "triton": ("batched_triton",),
+    "triton": ("batched_triton", "triton_unfused"),
 }
 
 
