@@ -136,6 +136,17 @@ def test_pins_and_their_dependencies_ignore_the_date_and_stay_the_same_in_every_
     assert lock(matrix).pairs["fi0.7.0"].closure(["torch"]) == old.closure(["torch"])
 
 
+def test_cuda_python_moves_with_the_bindings_of_a_pinned_torch(index, tmp_path):
+    index.add("torch", "2.11.0", requires=["cuda-bindings"], uploaded="2026-03-23")
+    index.add("flashinfer-python", "0.6.6", requires=["cuda-python"], uploaded="2026-03-01")
+    for version, day in (("13.0", "2025-08-01"), ("13.5", "2026-11-01")):
+        index.add("cuda-bindings", version, uploaded=day)
+        index.add("cuda-core", version, requires=["helper"], uploaded=day)
+        index.add("cuda-python", version, requires=[f"cuda-bindings=={version}", f"cuda-core=={version}"], uploaded=day)
+    versions = lock(write_matrix(tmp_path, "0.6.6", vllm=None, rest=TORCH_PIN)).pairs["fi0.6.6"].versions
+    assert (versions["cuda-bindings"], versions["cuda-python"], versions["helper"]) == ("13.5", "13.5", "1.0")
+
+
 def test_a_pins_dependency_gives_way_where_a_pair_needs_another_version(index, tmp_path):
     publish_vllm(index, "sympy<2")
     assert lock(write_matrix(tmp_path, "pinned", rest=TORCH_PIN)).pairs[PINNED].versions["sympy"] == "1.0"

@@ -44,6 +44,9 @@ def write_matrix(
     folder.mkdir(exist_ok=True)
     axes = {"vllm": vllm, "flashinfer": flashinfer, "arch": "sm90"}
     lines = [f"{axis} = {json.dumps(value)}" for axis, value in axes.items() if value]
+    if not vllm:
+        (folder / "script.py").touch()
+        lines.append('[checks]\nrepros = "./script.py"')
     (folder / "m.toml").write_text("\n".join(["schema = 1", "[axes]", *lines, rest]))
     return folder / "m.toml"
 

@@ -109,19 +109,20 @@ class PairResolver:
         environment = self._environment
         for pin in map(Requirement, environment.pins):
             for clause in pin.specifier:
-                # A local version, such as 2.11.0+cu130, also satisfies ==2.11.0, so only uv can say that none does.
                 if clause.operator == "==" and not clause.version.endswith("*") and pin.marker is None:
                     published = index.releases(pin.name, environment.indexes)
+                    # Not find_release alone: a local version, such as 2.11.0+cu130, also satisfies ==2.11.0.
                     if not any(clause.contains(release.version, prereleases=True) for release in published):
-                        index.find_release(pin.name, clause.version, environment.indexes)
+                        index.find_release(pin.name, clause.version, environment.indexes)  # raises, with the nearest
         request = Request(environment.pins, preferred=self._earlier)
         try:
             versions = resolve_versions(request, environment)
         except Conflict as conflict:
             raise InputError(f"the pins cannot be installed together; change them in the matrix. {conflict}") from None
-        if partners := [partner for name, partner in LOCKSTEP.items() if name in versions]:
+        if partners := [partner for name in versions for partner in LOCKSTEP.get(name, ())]:
             with suppress(Conflict):
-                versions = resolve_versions(replace(request, requirements=(*environment.pins, *partners)), environment)
+                wider = resolve_versions(Request((*environment.pins, *partners), preferred=self._earlier), environment)
+                versions = {name: version for name, version in wider.items() if name in (*versions, *partners)}
         return versions
 
     def _vllm_alone(self, vllm: index.Release, pins: Mapping[str, str]) -> dict[str, str]:

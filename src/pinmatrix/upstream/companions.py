@@ -15,5 +15,5 @@ KERNEL_TOOLS = ("ninja", "torch")
 # Building these from source takes hours and would not test the release.
 WHEELS_ONLY = (VLLM, "torch", "torchaudio", "torchvision", "triton", "xformers")
 
-# Each release of the value demands one minor version of the key, so they must be exempt from a date together.
-LOCKSTEP = {"cuda-bindings": "cuda-python"}
+# cuda-python demands the cuda-bindings and cuda-core of its own day, so a date must bind all of them or none.
+LOCKSTEP = {"cuda-bindings": ("cuda-python", "cuda-core")}
