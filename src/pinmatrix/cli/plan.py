@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from pinmatrix.cli.common import add_matrix_argument, load_selection
 from pinmatrix.judging.power import too_small
 from pinmatrix.matrix.checks import names_of
+from pinmatrix.matrix.estimate import disk_gigabytes, gpu_seconds
 from pinmatrix.matrix.model import Cell, Checks
 from pinmatrix.progress import log
 
@@ -31,6 +33,7 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps({"schema": SCHEMA, "cells": [_record(cell) for cell in cells]}, indent=1))
     else:
         print(_table(cells))
+        print(_estimate(cells))
         print(
             f"{plan.name}: {_count(len(cells), 'cell')}, {_count(len({cell.pair for cell in cells}), 'version pair')}"
         )
@@ -69,6 +72,14 @@ def _table(cells: Sequence[Cell]) -> str:
         )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _estimate(cells: Sequence[Cell]) -> str:
+    minutes = _count(math.ceil(gpu_seconds(cells) / 60), "GPU minute")
+    return (
+        f"\nroughly {minutes} with a small model on Hopper, "
+        f"and {disk_gigabytes(cells):,} GB of packages, before any sharing"
+    )
 
 
 def _count(number: int, noun: str) -> str:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from pinmatrix.upstream.options import parse_options
+
 _SERVER = "pinmatrix chooses the server's address and name"
 _SECRET = "a matrix is stored with its results, so it holds no secrets; a hub token is read from your own environment"
 _MANAGED = {
@@ -16,23 +18,10 @@ _MANAGED = {
     "--api-key": _SECRET,
     "--hf-token": _SECRET,
 }
-_SHORT = {
-    "-tp": "--tensor-parallel-size",
-    "-dp": "--data-parallel-size",
-    "-pp": "--pipeline-parallel-size",
-    "-ep": "--enable-expert-parallel",
-    "-q": "--quantization",
-}
 
 
-def long_option(word: str) -> str:
-    """The option in a word such as ``-tp`` or ``--max_model_len=8``, in its usual spelling."""
-    name = word.partition("=")[0]
-    return _SHORT.get(name, name.replace("_", "-"))
-
-
-def why_not_passed(word: str) -> str | None:
-    return _MANAGED.get(long_option(word))
+def why_not_passed(flag: str) -> str | None:
+    return _MANAGED.get(flag)
 
 
 def why_not_set(variable: str) -> str | None:
@@ -43,11 +32,7 @@ def why_not_set(variable: str) -> str | None:
     return None
 
 
-def size_in(args: Sequence[str], option: str) -> int | None:
-    """The last value that raw arguments give to an option such as ``--tensor-parallel-size``."""
-    size = None
-    for word, following in zip(args, [*args[1:], ""], strict=False):
-        value = word.partition("=")[2] or following
-        if long_option(word) == option and re.fullmatch(r"[1-9]\d{0,5}", value):
-            size = int(value)
-    return size
+def size_in(args: Sequence[str], flag: str) -> int | None:
+    """The last value that raw arguments give to a flag such as ``--tensor-parallel-size``."""
+    values = [value for option in parse_options(args) if option.flag == flag for value in option.values[:1]]
+    return int(values[-1]) if values and re.fullmatch(r"[1-9]\d{0,5}", values[-1]) else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from packaging.specifiers import SpecifierSet
 
@@ -45,18 +45,18 @@ class Grid:
 
     def expand(self, axes: AxesTable, include: IncludeTable | None = None, at: Location = ("axes",)) -> list[Point]:
         """The product of the axes, or of an include, whose missing axes are the matrix's."""
-        given = {key: (value, ("axes", key)) for key, value in axes.given().items()}
+        given: dict[str, tuple[Any, Location]] = {key: (value, ("axes", key)) for key, value in axes.given().items()}
         given |= {key: (value, (*at, key)) for key, value in (include.given() if include else {}).items()}
         if "vllm" not in given and "flashinfer" not in given:
             return []
         vllms: list[Source | None] = [*self._axis("vllm", *given["vllm"])] if "vllm" in given else [None]
-        tables, tables_at = given.get("flashinfer", ([VersionTable(release=PINNED)], given.get("vllm", at)[1]))
-        flashinfers = self._axis("flashinfer", tables, tables_at)
+        flashinfers = self._axis("flashinfer", *given["flashinfer"]) if "flashinfer" in given else [None]
+        pinned_at = given["vllm" if "vllm" in given else "flashinfer"][1]
         archs = list(dict.fromkeys(given["arch"][0])) if "arch" in given else []
         variants = self.variants(include.variant if include else None, at)
         points: list[Point] = []
         for vllm in vllms:
-            labels = [(source or self._pinned(vllm, flashinfers, tables_at)).label for source in flashinfers]
+            labels = [(source or self._pinned(vllm, flashinfers, pinned_at)).label for source in flashinfers]
             self._add(points, vllm.label if vllm else None, list(dict.fromkeys(labels)), archs, variants, at)
         return points
 

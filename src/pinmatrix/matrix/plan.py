@@ -37,8 +37,7 @@ def freeze_versions(path: Path, *, refresh: bool = False) -> None:
 def _load(path: Path, versions: Versions, *, installed: dict[str, str] | None = None, refresh: bool = False) -> Plan:
     document = read_document(path)
     file = document.parse(MatrixFile)
-    settings = {key: tuple(v) if isinstance(v, list) else v for key, v in file.environment.given().items()}
-    plan = Plan(file.name or safe_name(path.stem), path, Environment(**settings), cells=())
+    plan = Plan(file.name or safe_name(path.stem), path, Environment(**file.environment.given()), cells=())
     versions.indexes = plan.environment.indexes
     if not refresh:
         versions.frozen = read_frozen(plan.locks / _FROZEN)
@@ -55,10 +54,10 @@ def select(plan: Plan, globs: Sequence[str]) -> tuple[Cell, ...]:
     if not globs:
         return plan.cells
     by_id = {cell.id: cell for cell in plan.cells}
-    references: dict[str, list[Cell]] = {}
+    references: dict[tuple[str, str, str | None], list[Cell]] = {}
     for cell in plan.cells:
         if cell.baseline and cell.variant.reference and cell.variant.checks.drift:
-            references.setdefault(cell.baseline, []).append(cell)
+            references.setdefault(_drift_group(cell), []).append(cell)
     pending = [cell for glob in globs for cell in _matching(plan, by_id, glob.strip())]
     chosen: set[str] = set()
     while pending:
@@ -66,9 +65,13 @@ def select(plan: Plan, globs: Sequence[str]) -> tuple[Cell, ...]:
         if cell.id not in chosen and cell.baseline:
             pending.append(by_id[cell.baseline])
             if cell.variant.checks.drift:
-                pending += references.pop(cell.baseline, ())
+                pending += references.pop(_drift_group(cell), ())
         chosen.add(cell.id)
     return tuple(cell for cell in plan.cells if cell.id in chosen)
+
+
+def _drift_group(cell: Cell) -> tuple[str, str, str | None]:
+    return cell.pair, cell.arch, cell.variant.model
 
 
 def _matching(plan: Plan, by_id: dict[str, Cell], glob: str) -> list[Cell]:

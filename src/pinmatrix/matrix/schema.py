@@ -33,6 +33,7 @@ from pinmatrix.matrix.values import (
     shorthand,
     text,
 )
+from pinmatrix.upstream.options import parse_options
 
 SCHEMA = 1
 _UNSUPPORTED_SOURCES = ("commit", "wheel", "path", "image", "patches")
@@ -65,9 +66,9 @@ def _variables(env: dict[str, str]) -> dict[str, str]:
 
 
 def _server_arguments(args: list[str]) -> list[str]:
-    for word in args:
-        if reason := why_not_passed(word):
-            raise ValueError(f"remove {word.partition('=')[0]}: {reason}")
+    for option in parse_options(args):
+        if reason := why_not_passed(option.flag):
+            raise ValueError(f"remove {option.flag}: {reason}")
     if args and not args[0].startswith("-"):
         raise ValueError('give only the options that follow "vllm serve MODEL", each starting with - or --')
     return args
@@ -265,9 +266,14 @@ class MatrixFile(Table):
 
     @classmethod
     def refuse(cls, key: str, keys: list[str]) -> str:
-        homes = {"axes": AxesTable, "environment": EnvironmentTable, "defaults": VariantTable, "checks": ChecksTable}
+        homes = {
+            "axes": AxesTable(),
+            "environment": EnvironmentTable(),
+            "defaults": VariantTable(),
+            "checks": ChecksTable(),
+        }
         for home, table in homes.items():
-            if key in table.model_fields:
+            if key in dict(table):
                 return f'"{key}" does not belong at the top; move it under [{home}]'
         return super().refuse(key, keys)
 

@@ -21,7 +21,7 @@ def read_header(path: Path, source: str) -> ReproHeader | None:
     if _OPENING not in lines:
         return None
     start = lines.index(_OPENING) + 1
-    body = []
+    body: list[str] = []
     for line in lines[start:]:
         if line == _CLOSING:
             return _header(Document(path, "\n".join(body), first_line=start + 1).parse(HeaderTable))
@@ -32,7 +32,7 @@ def read_header(path: Path, source: str) -> ReproHeader | None:
 
 
 def _header(table: HeaderTable) -> ReproHeader:
-    fields = {key: tuple(value) if isinstance(value, list) else value for key, value in table.given().items()}
+    fields = table.given()
     fields["kernels"] = tuple(KernelModule(kernel.generator, tuple(kernel.args)) for kernel in table.kernels or ())
     return ReproHeader(**fields)
 

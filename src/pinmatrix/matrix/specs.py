@@ -10,6 +10,7 @@ from packaging.version import InvalidVersion, Version
 from pinmatrix.matrix.hints import suggest
 
 LATEST, PINNED = "latest", "pinned"
+_LONGEST = 200
 
 
 def exact(text: str) -> str | None:
@@ -32,6 +33,8 @@ def normalise_spec(text: str) -> str:
     """One spelling for each meaning. Raises ValueError for text that names no versions."""
     if text.lower() in (LATEST, PINNED):
         return text.lower()
+    if len(text) > _LONGEST:
+        raise ValueError(f"a version or range has at most {_LONGEST} characters; write several as a list")
     if release := exact(text):
         if not re.fullmatch(r"[\w.]{1,40}", release):
             raise ValueError(f'"{text[:80]}" is not a published release; test your own build with `run --env`')

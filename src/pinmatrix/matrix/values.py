@@ -70,8 +70,9 @@ class Table(BaseModel):
         return f'unknown key "{key}"; {suggest(key, keys)}'
 
     def given(self) -> dict[str, Any]:
-        """The keys that the file sets, with their values."""
-        return {name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set}
+        """The keys that the file sets, with their values. Lists become tuples."""
+        given = {name: value for name, value in self if name in self.model_fields_set}
+        return {name: tuple(value) if isinstance(value, list) else value for name, value in given.items()}
 
 
 def text(value: Any) -> str:
@@ -132,23 +133,29 @@ def safe_name(raw: str) -> str:
     return re.sub(r"[^\w.-]+", "_", raw, flags=re.ASCII).lstrip("._-")[:NAME_LENGTH].rstrip("._-") or "unnamed"
 
 
-def split_words(command: str) -> list[str]:
-    """Split as a shell would, with nothing expanded."""
-    if re.search(f"(^|[\\s=])[{CURLY_QUOTES}]", re.sub(r"'[^']*'|\"[^\"]*\"", "x", command)):
+def as_one_command(pasted: str) -> str:
+    """Join continued lines, and undo what a chat or a web page does to spaces and dashes."""
+    if re.search(f"(^|[\\s=])[{CURLY_QUOTES}]", re.sub(r"'[^']*'|\"[^\"]*\"", "x", pasted)):
         raise ValueError("replace the curly quotes with straight ones")
+    joined = re.sub(r"\\[ \t]*(\r?\n|$)|(?<=\s)\\(?=\s)", " ", pasted.replace("\u00a0", " "))
+    return re.sub(r"(?<!\S)[\u2013\u2014](?=[a-z]{3})", "--", joined)
+
+
+def _split(pasted: str) -> list[str]:
+    command = as_one_command(pasted)
     try:
-        return shlex.split(re.sub(r"\\[ \t]*(\r?\n|$)", " ", command).replace("\u00a0", " "))
+        return shlex.split(command)
     except ValueError:
-        raise ValueError("a quote is not closed") from None
+        raise ValueError("a quote is not closed; close it, or write the arguments as a list") from None
 
 
 def _arguments(value: Any) -> list[str]:
     if isinstance(value, str):
-        return split_words(scalar(value))
+        return _split(scalar(value))
     words = []
     for item in _listed(value):
         word = str(item).lower() if isinstance(item, bool) else scalar(item)
-        words += split_words(word) if re.match(r"--?[A-Za-z][\w.-]*(\s|=\S+\s+--)", word) else [word]
+        words += _split(word) if re.match(r"--?[A-Za-z][\w.-]*(\s|=\S+\s+--)", word) else [word]
     return words
 
 

@@ -130,4 +130,4 @@ class _Reader:
 def _gpus_needed(knobs: Knobs, args: tuple[str, ...]) -> int:
     tensor = size_in(args, "--tensor-parallel-size") or knobs.tensor_parallel
     data = size_in(args, "--data-parallel-size") or knobs.data_parallel
-    return tensor * data * (size_in(args, "--pipeline-parallel-size") or 1)
+    return tensor * data * (size_in(args, "--pipeline-parallel-size") or size_in(args, "-pp") or 1)
