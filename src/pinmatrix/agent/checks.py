@@ -15,7 +15,7 @@ from .evals import Evaluation
 from .faults import Fault, find_host_fault, host_fault
 from .install import check_install
 from .modules import built_modules
-from .output import clean, write_whole
+from .output import write_whole
 from .protocol import EvalJob, Job, ReproJob, Result, ServerJob
 from .repros import run_repro
 from .server import Server
@@ -117,7 +117,7 @@ class Run:
             collected = check()
         except Exception as error:  # one broken check must not cost the others their results
             fault = error if isinstance(error, Fault) else _unexpected(error)
-            observation.update(state=fault.state, cause={"kind": fault.kind, "message": clean(fault.message)})
+            observation.update(state=fault.state, cause={"kind": fault.kind, "message": fault.message})
             collected = Collected(fault.figures)
         seconds = round(time.monotonic() - start, 2)
         log = self.place.file(name, ".log")

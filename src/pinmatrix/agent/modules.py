@@ -22,7 +22,7 @@ def loaded_modules(pids: Iterable[int]) -> set[str]:
 
 
 def _in_workspace(env: Mapping[str, str], pattern: str) -> Iterator[Path]:
-    root = Path(env.get("FLASHINFER_WORKSPACE_BASE") or env["HOME"], ".cache", "flashinfer")
+    root = Path(env.get("FLASHINFER_WORKSPACE_BASE") or env.get("HOME", "/"), ".cache", "flashinfer")
     for folders in ("*", "*/*"):  # ARCH, and later VERSION/ARCH
         yield from root.glob(f"{folders}/cached_ops/{pattern}")
 

@@ -1,4 +1,4 @@
-"""What the agent writes: bounded logs, data files, and text fit to be published."""
+"""What the agent writes: bounded logs and data files."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import gzip
 import json
 import os
 import re
-import socket
 import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -15,23 +14,6 @@ from typing import Any
 HEAD = 768 * 1024
 TAIL = 256 * 1024
 COLOUR = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
-SECRET_NAME = re.compile(r"(TOKEN|SECRET|PASSWORD|API_KEY)$")
-
-
-def clean(text: str) -> str:
-    """Without colour codes, tokens, the home folder or the host's name."""
-    text = COLOUR.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
-    for name, value in os.environ.items():
-        if len(value) >= 8 and SECRET_NAME.search(name):
-            text = text.replace(value, "***")
-    home = os.environ.get("HOME", "").rstrip("/")
-    if home:
-        text = re.sub(rf"(?<![\w.~-]){re.escape(home)}(?![\w.-])", "~", text)
-    host = socket.gethostname()
-    # A host that is named with a plain word, such as "flashinfer", cannot be told from the log's own words.
-    if len(host) >= 4 and not host.isalpha():
-        text = re.sub(rf"(?<![\w-]){re.escape(host)}(?![\w-])", "HOST", text)
-    return text
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -71,7 +53,7 @@ class Log:
             missing = self.size - len(self._head) - len(self._tail)
             gap = f"\n[{missing} bytes left out]\n".encode() if missing else b""
             kept = bytes(self._head) + gap + self._tail
-        return clean(kept.decode(errors="replace"))
+        return COLOUR.sub("", kept.decode(errors="replace")).replace("\r\n", "\n").replace("\r", "\n")
 
     def save(self) -> None:
         if self.path and self._saved != self.size:

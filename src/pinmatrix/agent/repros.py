@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 from .children import Child
 from .faults import Fault, diagnose, exception_fault, failure, find_host_fault, host_fault, last_line
-from .output import Log, clean
+from .output import Log
 from .protocol import ReproJob
 from .tracebacks import root_cause
 from .workplace import Collected, Workplace
@@ -106,11 +106,11 @@ def _pytest_fault(report: Path, code: int, log: str, script: str) -> Fault | Non
     cases = list(ElementTree.parse(report).iter("testcase"))
     for case in cases:
         for problem in (*case.findall("failure"), *case.findall("error")):
-            text = _as_traceback(clean(problem.text or ""))
+            text = _as_traceback(problem.text or "")
             return _traceback_fault(text, script) or failure("wrong-result", last_line(text) or "a test failed")
     skips = [skip for case in cases for skip in case.findall("skipped")]
     if skips and len(skips) == len(cases):
-        return Fault("skipped", "skipped", clean(skips[0].get("message") or "every test was skipped"))
+        return Fault("skipped", "skipped", skips[0].get("message") or "every test was skipped")
     if not cases and code in (0, 4, 5):
         return host_fault(f"pytest found no such test: {last_line(log)}")
     return _script_fault(code, log, script)

@@ -54,15 +54,17 @@ def load_tasks(check: EvalJob) -> list[Any]:
     random.seed(RANDOM_SEED)
     name, changes = DERIVED.get(check["task"], (check["task"], {}))
     index = _task_index(name)
-    if check["data"]:
+    if folder := check["data"]:
         config = index[name].cfg or {}
-        changes = changes | {"custom_dataset": lambda **_: _local_data(Path(check["data"] or ""), config)}
+        changes = changes | {"custom_dataset": lambda **_: _local_data(Path(folder), config)}
     built = TaskFactory().build(index[name], overrides=changes, registry=index)
     tasks = built.get_all_tasks() if isinstance(built, Group) else built if isinstance(built, list) else [built]
     for task in tasks:
         if getattr(task, "UNSAFE_CODE", False) or getattr(task, "MULTIMODAL", False):
             raise BadEval(f"{task.task_name} runs generated code or takes images, which is not supported")
         shots = task.config.num_fewshot if check["fewshot"] is None else check["fewshot"]
+        if shots and not getattr(getattr(task, "sampler", None), "df", None):
+            raise BadEval(f"{task.task_name} has no rows to take shots from; add its train file or set fewshot = 0")
         task.set_config(key="num_fewshot", value=shots or 0)
         task.set_fewshot_seed(seed=FEWSHOT_SEED)
     return sorted(tasks, key=lambda task: task.task_name)
@@ -82,17 +84,17 @@ def _task_index(name: str) -> Any:
 
 
 def _local_data(folder: Path, config: dict[str, Any]) -> Any:
-    """A file for each split, named after it; or one file for all, alone in the folder or named after the subset."""
+    """A file for each split, named after it. A task with one split may name its file after the subset, or have one."""
     files = {path.stem: path for path in sorted(folder.iterdir()) if path.suffix in DATA_SUFFIXES}
-    only = next(iter(files.values())) if len(files) == 1 else files.get(config.get("dataset_name") or "")
-    splits = {config.get(f"{use}_split") for use in ("training", "validation", "test", "fewshot")} - {None}
-    shared = only if len(splits) == 1 else None
-    if missing := sorted(str(split) for split in splits if split not in files and not shared):
-        raise BadEval(f"the data folder has no {missing[0]}.jsonl, .csv or .parquet")
-    chosen = files if not shared else {str(split): files.get(str(split), shared) for split in splits}
-    return datasets.DatasetDict(
-        {split: _read_table(path) for split, path in chosen.items() if split in splits or not splits}
-    )
+    named = [config.get(f"{use}_split") for use in ("test", "validation", "training", "fewshot")]
+    splits = list(dict.fromkeys(filter(None, named)))
+    if len(splits) == 1 and splits[0] not in files:
+        fitting = [path for stem, path in files.items() if len(files) == 1 or stem == config.get("dataset_name")]
+        files = dict(zip(splits, fitting, strict=False))
+    if splits and splits[0] not in files:
+        raise BadEval(f"the data folder has no {splits[0]}.jsonl, .csv or .parquet")
+    empty = {split: datasets.Dataset.from_list([]) for split in splits}
+    return datasets.DatasetDict(empty | {split: _read_table(path) for split, path in files.items() if split in splits})
 
 
 def _read_table(path: Path) -> Any:

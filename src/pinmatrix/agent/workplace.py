@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import socket
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,27 +41,13 @@ def _file_name(check: str) -> str:
     return re.sub(r"[^\w.+-]", lambda match: f"%{ord(match[0]):02X}", check)
 
 
-def _has_loopback() -> bool:
-    try:
-        return "lo" in dict(socket.if_nameindex()).values()
-    except OSError:
-        return False
-
-
 def prepare(job: Job) -> Workplace:
     out, scratch = Path(job["out"]), Path(job["scratch"])
     out.mkdir(parents=True, exist_ok=True)
     scratch.mkdir(parents=True, exist_ok=True)
-    # USER is for torch, which looks up a name for the uid; in a container there may be none.
-    defaults = {"USER": "pinmatrix", "PYTHONFAULTHANDLER": "1", "VLLM_HOST_IP": "127.0.0.1"}
-    if _has_loopback():
-        defaults |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
-    env = {**defaults, **os.environ, **job["env"]}
+    env = {"PYTHONFAULTHANDLER": "1", **os.environ, **job["env"]}
     env |= {"PYTHONUNBUFFERED": "1", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
     env.pop("VLLM_API_KEY", None)
     env["PATH"] = os.pathsep.join([str(SCRIPTS), env.get("PATH") or os.defpath])
     env["no_proxy"] = env["NO_PROXY"] = ",".join(filter(None, ["127.0.0.1", env.get("no_proxy", env.get("NO_PROXY"))]))
-    if not os.access(env.get("HOME", ""), os.W_OK):
-        (scratch / "home").mkdir(exist_ok=True)
-        env["HOME"] = str(scratch / "home")
     return Workplace(out, scratch, env)
