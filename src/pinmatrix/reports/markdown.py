@@ -82,10 +82,10 @@ def _sections(found: Sequence[Section], room: int) -> str:
 
 
 def render_markdown(verdicts: Sequence[CellVerdict]) -> str:
-    """When all of it does not fit, the tables keep at least half of the room and failures come first in the rest."""
+    """When all of it does not fit, the tables keep about half of the room, and failures come first in the rest."""
     tables, found, room = lay_out(verdicts), sections(verdicts), LIMIT - _RESERVE
     rows = [piece for table in tables for piece in _table(table)]
-    below = _sections(found, room - min(sum(map(_size, rows)), room // 2))
-    above = _fit(rows, room - _size(below), "row")
+    above = _fit(rows, room - _size(_sections(found, room // 2)), "row")
+    below = _sections(found, room - _size(above))
     signs = "; ".join(f"{_code(sign)} {meaning}" for sign, meaning in legend(tables))
     return f"## pinmatrix\n{above}\n{signs}\n{below}\n{outcome(verdicts)}\n"

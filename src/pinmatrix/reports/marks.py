@@ -21,15 +21,15 @@ class Mark:
 
 PASSED = Mark("passed", "✓", "pass", "ran and passed", "good")
 FAILED = Mark("failed", "✗", "fail", "ran and failed", "bad")
-STATIC_FAIL = Mark("static-fail", "⊘", "static fail", "fault found without a GPU", "bad")
+STATIC_FAIL = Mark("static-fail", "▲", "static fail", "fault found without a GPU", "bad")
 COMPILE_FAIL = Mark("compile-fail", "⊠", "compile fail", "does not compile for this arch", "bad")
 CONFLICT = Mark("conflict", "≠", "conflict", "cannot be installed together", "warning")
 ERROR = Mark("error", "!", "error", "the host was at fault", "warning")
 INCONCLUSIVE = Mark("inconclusive", "?", "inconclusive", "the data cannot decide", "warning")
 PARTIAL = Mark("partial", "◐", "partly run", "some checks passed, others did not run", "hint")
-COMPILES = Mark("compiles", "◇", "compiles", "compiles for this arch, not run", "hint")
-CHECKED = Mark("checked", "○", "checked", "checked without a GPU, not run", "hint")
-NOT_RUN = Mark("not-run", "·", "not run", "nothing is known", "quiet")
+COMPILES = Mark("compiles", "◇", "compiles", "compiled for this arch without a GPU", "hint")
+CHECKED = Mark("checked", "○", "checked", "checked without a GPU", "hint")
+NOT_RUN = Mark("not-run", "·", "not run", "not run", "quiet")
 UNSUPPORTED = Mark("unsupported", "/", "n/a", "does not apply", "quiet")
 MARKS = (
     *(PASSED, FAILED, STATIC_FAIL, COMPILE_FAIL, CONFLICT, ERROR, INCONCLUSIVE),

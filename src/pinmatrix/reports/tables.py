@@ -139,7 +139,7 @@ def legend(tables: Iterable[Table]) -> list[tuple[str, str]]:
     """Each sign that these tables use, with its meaning."""
     entries = {entry for table in tables for row in table.rows for entry in row.entries if entry}
     used = {entry.mark for entry in entries}
-    signs = [(Entry(mark).text, mark.meaning) for mark in marks.MARKS if mark in used]
+    signs = [(Entry(mark).text, mark.meaning) for mark in marks.MARKS if mark in used and mark.meaning != mark.word]
     if any(entry.pinned for entry in entries):
         signs.append((marks.PIN, marks.PIN_MEANING))
     if any(entry.bare for entry in entries):

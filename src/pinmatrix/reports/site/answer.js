@@ -21,7 +21,7 @@ function currentAdvice() {
 
 function causeOf(cell) {
   const check = cell.checks.find(isFailing);
-  return check ? `${check.cause ?? check.name}` : markOf(cell.entry).meaning;
+  return check ? (check.cause ?? check.name) : markOf(cell.entry).meaning;
 }
 
 function evidence(option) {
@@ -53,8 +53,14 @@ function warning(title, items) {
   return items.length > 0 && html("div", { class: "notice" }, html("strong", {}, title), html("ul", {}, items));
 }
 
-function failureItem(cell) {
-  return html("li", {}, cellLink(cell, `${cell.matrix}, ${cell.variant}`), `: ${causeOf(cell)}`);
+function otherFailures(failures) {
+  const item = (cell) => html("li", {}, cellLink(cell, `${cell.matrix}, ${cell.variant}`), `: ${causeOf(cell)}`);
+  const known = failures.filter((cell) => cell.entry.known).map(item);
+  return [
+    warning("This pair fails in other variants", failures.filter((cell) => !cell.entry.known).map(item)),
+    known.length > 0 &&
+      html("details", {}, html("summary", {}, `Known failures in other variants: ${known.length}`), html("ul", {}, known)),
+  ];
 }
 
 function recommendation(advice) {
@@ -70,7 +76,6 @@ function recommendation(advice) {
   }
   const cell = cells[option.basis];
   const served = option.standing === "served";
-  const others = option.failures.map((number) => failureItem(cells[number]));
   const faults = Object.hasOwn(data.faults, advice.choice) ? data.faults[advice.choice] : [];
   return [
     html(
@@ -83,8 +88,7 @@ function recommendation(advice) {
     evidence(option),
     installHelp(cell),
     warning("Kernel faults seen on a GPU", faults.map((fault) => faultItem(fault, advice))),
-    others.length > 0 &&
-      html("details", {}, html("summary", {}, `Other variants of this pair that fail: ${others.length}`), html("ul", {}, others)),
+    otherFailures(option.failures.map((number) => cells[number])),
   ];
 }
 

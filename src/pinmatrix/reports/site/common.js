@@ -71,7 +71,7 @@ function badge(entry, words = markOf(entry).meaning) {
 }
 
 function commandBox(command) {
-  const code = html("pre", {}, command);
+  const code = html("pre", {}, command.split(/(\s+)/).map((part) => (part.trim() ? html("span", {}, part) : part)));
   const copy = html("button", { type: "button", class: "plain" }, "Copy");
   copy.addEventListener("click", async () => {
     try {
@@ -98,8 +98,11 @@ function fileLink(cell, name, words) {
 function installHelp(cell) {
   const lock = fileLink(cell, "requirements.txt", "download the lock");
   const sync = html("code", {}, "uv pip sync --require-hashes requirements.txt");
-  return [
-    commandBox(cell.install),
-    lock && html("p", { class: "aside" }, "For every package at its locked version, ", lock, " and run ", sync, "."),
+  const unlocked = [
+    "These results hold no lock for this pair, so other packages come at their newest versions. For an old vLLM, add ",
+    html("code", {}, "--exclude-newer"),
+    " with its release date.",
   ];
+  const locked = ["For every package at its locked version, ", lock, " and run ", sync, "."];
+  return [commandBox(cell.install), html("p", { class: "aside" }, lock ? locked : unlocked)];
 }

@@ -54,7 +54,7 @@ function drawTable(box) {
     html(
       "tr",
       {},
-      html("th", { scope: "row" }, row.labels.join(" · ")),
+      html("th", { scope: "row" }, html("span", {}, row.labels.join(" · "))),
       row.squares.map((square) => html("td", {}, square && squareButton(square, row, table.wide))),
     ),
   );
@@ -89,13 +89,13 @@ function drawTables() {
   approach.disconnect();
   setChildren(
     byId("tables"),
-    tables.map((table, index) => html("section", {}, title(table), boxes[index])),
+    tables.map((table, index) => html("section", { class: table.wide ? "alone" : "" }, title(table), boxes[index])),
     tables.length === 0 && html("p", {}, "No cell matches these filters."),
   );
   let squares = 0;
   tables.forEach((table, index) => {
     pending.set(boxes[index], table);
-    boxes[index].style.minHeight = `${table.rows.length * (table.wide ? 17 : 34)}px`;
+    boxes[index].style.minHeight = `${table.rows.length * (table.wide ? 17 : 34)}px`; // until it is drawn
     if (squares < DRAWN_AT_ONCE) drawTable(boxes[index]);
     else approach.observe(boxes[index]);
     squares += table.rows.length * table.columns.length;
