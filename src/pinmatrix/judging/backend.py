@@ -9,7 +9,9 @@ from pinmatrix.judging.model import CheckVerdict, Status
 from pinmatrix.store.records import Cause, Observed
 from pinmatrix.upstream.knobs import same_backend
 
-ATTENTION_MODULE = re.compile(r"(batch|single)_(prefill|decode|mla|attention|pod)|pod_|fmha|xqa|^trtllm|mla(_|$)")
+ATTENTION_MODULE = re.compile(
+    r"(batch|single)_(prefill|decode|mla|attention|pod)|pod_|fmha|xqa|^mla$|sparse_mla|trtllm.*att"
+)
 
 
 def ignored_notes(observed: Observed) -> tuple[str, ...]:

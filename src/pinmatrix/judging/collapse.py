@@ -20,12 +20,14 @@ class Symptom:
     words: str
     alone: float  # the share of answers that is a collapse whatever the baseline does
     rise: float  # the rise over the baseline's share that is one
+    fewest: int = 1  # answers, for the share alone to count
+    hint: str = ""
 
 
 SYMPTOMS = {
     "runs": Symptom("hold a run such as !!!!!!", alone=0.05, rise=0.01),
-    "empty": Symptom("are empty", alone=0.9, rise=0.1),
-    "invalid": Symptom("hold no valid answer", alone=0.99, rise=0.1),
+    "empty": Symptom("are empty", alone=0.9, rise=0.1, hint="; an instruct model may need chat = true"),
+    "invalid": Symptom("hold no valid answer", alone=0.99, rise=0.1, fewest=50, hint="; check the task's filter"),
 }
 
 
@@ -60,12 +62,13 @@ def collapse(health: Health, baseline: Health | None = None) -> str | None:
     """How the answers have collapsed, if they have."""
     for name, symptom in SYMPTOMS.items():
         found = f"{health.rate(name):.0%} of the answers {symptom.words}"
+        widespread = health.rate(name) >= symptom.alone and health.answers >= symptom.fewest
         if baseline is None:
-            if health.rate(name) >= symptom.alone:
-                return found + ("; an instruct model may need chat = true" if name == "empty" else "")
+            if widespread:
+                return found + symptom.hint
             continue
         # Silence that the baseline shares comes from the model or the prompt. Runs never do.
-        alone = health.rate(name) >= symptom.alone and (name == "runs" or baseline.rate(name) < symptom.alone / 2)
+        alone = widespread and (name == "runs" or baseline.rate(name) < symptom.alone / 2)
         if alone or _rose(name, health, baseline):
             return f"{found}, against {baseline.rate(name):.0%} of the baseline's"
     return None

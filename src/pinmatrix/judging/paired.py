@@ -55,7 +55,7 @@ def mismatch(baseline: Collection[Key], candidate: Collection[Key]) -> str | Non
             f"and question {min(alone)} is in only one; give both the same task and limit"
         )
     return (
-        f"the runs have different prompts, first at question {min(apart)[0]}; "
+        f"the runs have different prompts or targets, first at question {min(apart)[0]}; "
         "give both the same task, shots, seed and chat template"
     )
 

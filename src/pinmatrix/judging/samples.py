@@ -144,7 +144,7 @@ def read_answers(path: Path) -> Answers:
     return summarise(_rows(path, Question))
 
 
-def read_traces(path: Path) -> Traces:
+def read_traces(path: Path, *, expect_text: bool = True) -> Traces:
     traces = {row.key: row for row in _rows(path, Trace)}
     answered = [trace for trace in traces.values() if not trace.failed]
     counts: dict[str, Counter[Key]] = {name: Counter() for name in SYMPTOMS}
@@ -154,6 +154,5 @@ def read_traces(path: Path) -> Traces:
             raise InputError(f"{path.name}: question {trace.doc_id} has tokens without log-probabilities")
         nan += sum(value is None or not math.isfinite(value) for value in (*trace.prefill, *trace.decode))
         for symptom in symptoms(trace.text):
-            # Drift decodes past the end of an answer, where special tokens leave no text.
-            counts[symptom][trace.key] += symptom == "runs" or len(trace.tokens) < 2
+            counts[symptom][trace.key] += symptom != "empty" or expect_text
     return Traces(traces, len(traces) - len(answered), nan, Health(len(answered), counts))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from pinmatrix.judging.collapse import collapse
@@ -52,14 +53,16 @@ def unless_requests_failed(verdict: CheckVerdict, *runs: Traces) -> CheckVerdict
 def pair_traces(history: History, baseline: History | None, seen: Seen) -> PairedTraces | CheckVerdict:
     """An attempt's traces beside the baseline's, or its verdict where they are broken or have nothing to go beside."""
     name = seen.observation.name
-    own = history.read(seen, read_traces)
+    # Drift decodes past the end of an answer, where special tokens leave no text.
+    reader = partial(read_traces, expect_text=name != "drift")
+    own = history.read(seen, reader)
     if isinstance(own, CheckVerdict):
         return own
     n = own.health.answers
     alone = seen.verdict(n=n, figures={**seen.observation.figures, "failed_requests": own.failed})
     if not n:
         return replace(alone, status="fail", cause=Cause("crash", f"all {own.failed:,} requests failed"))
-    before = baseline.newest(name, read_traces) if baseline else None
+    before = baseline.newest(name, reader) if baseline else None
     why = mismatch(before.traces, own.traces) if before else no_baseline_data(history, baseline, name)
     broken = collapse(own.health, before.health if before and not why else None)
     if own.nan:

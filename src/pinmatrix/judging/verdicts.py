@@ -57,9 +57,12 @@ def _asked_checks(history: History, baseline: History | None, drift: DriftJudge)
     return asked
 
 
-def _not_run(name: str, history: History, static: Sequence[CheckVerdict], asked: Asked) -> CheckVerdict:
+def _unobserved(name: str, history: History, static: Sequence[CheckVerdict], asked: Asked) -> CheckVerdict:
     repro = next((repro for repro in history.cell.variant.checks.repros if repro.name == name), None)
     header = repro.header if repro else None
+    if header and header.archs and history.cell.arch not in header.archs:
+        cause = Cause("skipped", f"the script is for {', '.join(header.archs)}")
+        return CheckVerdict(name, "unsupported", "static", cause=cause, link=header.link)
     server = asked.get("server") if repro is None or (header and header.needs_server) else None
     blocker = next((check for check in static if check.status != "pass"), None)
     if history.bad_install:
@@ -96,7 +99,7 @@ def _checks(history: History, asked: Asked) -> list[CheckVerdict]:
     if any(check.status == "unsupported" for check in static):
         return static
     rest = [history.bad_install.verdict()] if history.bad_install else []
-    rest += [verdict or _not_run(name, history, static, asked) for name, verdict in asked.items()]
+    rest += [verdict or _unobserved(name, history, static, asked) for name, verdict in asked.items()]
     if not any(check.status == "fail" for check in static):
         return static + rest
     # What was seen to fail comes before what was predicted to.
