@@ -1,0 +1,67 @@
+"""What the two indexes hold, and what comes of laying one over the other."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+# The way to an object: names, and CALLED for the result of a call. ("flashinfer", "Wrapper", "()", "plan")
+Target = tuple[str, ...]
+CALLED = "()"
+
+
+class Call(NamedTuple):
+    positional: tuple[str, ...] = ()  # the name of each argument; empty where it has none
+    keywords: tuple[str, ...] = ()
+    more_positional: bool = False  # the call may pass others, which could not be read
+    more_keywords: bool = False
+
+
+class Use(NamedTuple):
+    """One place where vLLM imports, reads or calls something of FlashInfer's."""
+
+    target: Target
+    call: Call | None
+    place: str  # file:line
+    feature: str
+    scenarios: int  # those in which the code is reached
+    probes: tuple[Target, ...] = ()  # it is reached only if all of these exist
+    caught: bool = False  # vLLM catches whatever it raises
+    on_import: bool = False
+
+
+@dataclass(frozen=True)
+class Uses:
+    """The index of one vLLM."""
+
+    version: str
+    python: str | None  # Requires-Python
+    uses: tuple[Use, ...]
+    unreadable: int  # uses whose target is computed at run time
+
+    @cached_property
+    def count(self) -> int:
+        """A line that several features reach is one use."""
+        return len({(use.place, use.target) for use in self.uses}) + self.unreadable
+
+
+class Problem(NamedTuple):
+    kind: str  # module, name, keyword, required, shifted or count
+    message: str
+    place: str  # in FlashInfer
+
+
+class Finding(NamedTuple):
+    use: Use
+    problem: Problem
+    guarded: bool  # vLLM notices, and goes on without it
+
+
+@dataclass(frozen=True)
+class Comparison:
+    vllm: str
+    flashinfer: str
+    findings: tuple[Finding, ...]  # in the order that a server would meet them
+    uses: int
+    unanalysed: int
