@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from pinmatrix.errors import InputError
@@ -33,11 +34,20 @@ def matrix_files(plan: Plan) -> tuple[str, dict[str, Path]]:
     for path in settings:
         _refuse_secrets(path)
 
-    sources = [*settings, *(plan.path.parent / name for name in prompts)]
+    sources = [*settings, *(plan.path.parent / name for name in prompts), *_folder_marks(plan)]
     places = [Path(os.path.abspath(source)) for source in sources]
     root = os.path.commonpath([place.parent for place in places])
     names = [place.relative_to(root).as_posix() for place in places]
     return names[0], dict(sorted(zip(names, sources, strict=True)))
+
+
+def _folder_marks(plan: Plan) -> Iterator[Path]:
+    """A small file from each model folder beside the matrix: `model = "x"` is a folder only where x exists."""
+    variants = [cell.variant for cell in plan.cells]
+    for name in {name for variant in variants for name in (variant.model, *variant.knobs.lora.values())}:
+        if name and name.startswith("./"):
+            configs = (plan.path.parent / name / file for file in ("config.json", "adapter_config.json"))
+            yield from (config for config in configs if config.is_file())
 
 
 def _refuse_secrets(path: Path) -> None:

@@ -21,6 +21,11 @@ TIMEOUT_SECONDS = 30
 RETRIES = 3
 
 
+def model_folder(asset: Asset) -> Path:
+    """Where the model is once it has been fetched."""
+    return paths.cache("models", asset.digest)
+
+
 def fetch_model(plan: Plan, asset: Asset) -> Path:
     source = local_path(plan, asset.name)
 
@@ -30,21 +35,24 @@ def fetch_model(plan: Plan, asset: Asset) -> Path:
         else:
             hub.download(asset, file, target)
 
-    return _fill(paths.cache("models", asset.digest), asset, bring)
+    return _fill(model_folder(asset), asset, bring)
 
 
 def fetch_data(plan: Plan, asset: Asset, folder: str | None) -> Path:
     """The files come from ``folder``, else from ``PINMATRIX_DATA``, else from their public source."""
-    source = None
+    source, where = None, f'the folder "{folder}"' if folder else f"$PINMATRIX_DATA/{asset.name}"
+    mend = f"put the file as it was published in {where}"
     if folder:
         source = local_path(plan, folder) or plan.path.parent / folder
+        for file in asset.files:
+            if (source / file).exists():  # the cached copy must not stand in for other questions than it holds
+                _check(source / file, asset, mend)
     elif shared := os.environ.get("PINMATRIX_DATA"):
         source = Path(shared).expanduser() / asset.name
 
     def bring(file: str, target: Path) -> None:
         if source:
-            where = f'the folder "{folder}"' if folder else f"$PINMATRIX_DATA/{asset.name}"
-            _copy(source / file, target, asset, f"put the file as it was published in {where}")
+            _copy(source / file, target, asset, mend)
         else:
             _download(asset, file, target)
 
@@ -67,12 +75,15 @@ def _fill(folder: Path, asset: Asset, bring: Callable[[str, Path], None]) -> Pat
     return folder
 
 
-def _copy(source: Path, target: Path, asset: Asset, mend: str) -> None:
-    digest = asset.files[target.name]
-    if not has_hash(source, digest):
+def _check(source: Path, asset: Asset, mend: str) -> None:
+    if not has_hash(source, asset.files[source.name]):
         fault = "does not match its pinned hash" if source.exists() else "is missing"
-        raise HostError(f"{target.name} of {asset.name} {fault}; {mend}")
-    place_copy(source, target, digest)
+        raise HostError(f"{source.name} of {asset.name} {fault}; {mend}")
+
+
+def _copy(source: Path, target: Path, asset: Asset, mend: str) -> None:
+    _check(source, asset, mend)
+    place_copy(source, target, asset.files[source.name])
 
 
 def _download(asset: Asset, file: str, target: Path) -> None:

@@ -26,7 +26,7 @@ class UnreachableError(HostError):
 
 
 def serving_files(names: Iterable[str]) -> list[str]:
-    """Of a model's top-level files, the weights in one format, the settings and the tokenizer. None if no weights."""
+    """Of a model's top-level files: weights in one format, settings and the tokenizer. Empty if no weights."""
 
     def matches(name: str, patterns: Iterable[str]) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in patterns)
