@@ -124,11 +124,12 @@ def test_fixed_shots_with_repeats_an_adapter_and_sampling(gsm8k):
 
 
 def test_failed_requests_are_not_wrong_answers(cell, lm_python):
-    evals = [evaluation("gsm8k", cell.folder / "sums", filter="strict-match")]
+    evals = [evaluation("gsm8k", cell.folder / "sums", filter="strict-match", sampling={"seed": False})]
     seen = run_evals(cell, lm_python, evals, STAND_IN_FAULT="some-errors")["gsm8k"]
     scores = [each["scores"][0] for each in cell.rows(seen)]
     assert (scores.count(None), scores.count(1)) == (QUESTIONS // 4, QUESTIONS * 3 // 4)
     assert (seen["figures"]["failed_requests"], seen["figures"]["score"]) == (QUESTIONS // 4, 1)
+    assert {request.get("seed") for request in cell.requests("/v1/completions")} == {None}
 
 
 def test_bad_settings_spare_the_next_eval_and_a_crash_fails_it(cell, lm_python):

@@ -91,6 +91,16 @@ def test_with_no_traceback_the_exit_and_the_telling_line_are_the_cause():
     assert diagnose("", -9, "start-up").state == "error"
 
 
+def test_a_segfault_in_the_engine_is_not_blamed_on_a_traceback_that_it_survived():
+    log = (
+        traceback("ImportError: an optional package", "(EngineCore pid=2) ")
+        + "Fatal Python error: Segmentation fault\n"
+        + traceback("vllm.v1.engine.exceptions.EngineDeadError: EngineCore encountered an issue.", "(APIServer pid=1) ")
+    )
+    fault = diagnose(log, 0, "start-up")
+    assert (fault.kind, fault.message) == ("crash", "Fatal Python error: Segmentation fault")
+
+
 PIECES = ['  File "a", line 1', "TypeError: x", "AssertionError", "EngineCore failed to start.", "(A pid=1) ", "\n"]
 
 

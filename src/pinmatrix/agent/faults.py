@@ -43,7 +43,8 @@ BAD_CALL = re.compile(
 BAD_IMPORT = re.compile(r"undefined symbol|cannot open shared object|version \(.*\) does not match")
 BAD_COMPILE = re.compile(r"Ninja build failed|Error building extension|CompilationError|Command '\['ninja'")
 COMPILER_ERROR = re.compile(r"\berror\b ?(#\S+)?:")
-TELLING_LINE = re.compile(r"error\b|Segfault|what\(\):|died unexpectedly", re.I)
+NATIVE_CRASH = re.compile(r"Fatal Python error|Segfault encountered")
+TELLING_LINES = (re.compile(r"what\(\):"), NATIVE_CRASH, re.compile(r"^\S.*(\berror:|died unexp)"), re.compile(r"^\S"))
 
 
 class Fault(Exception):
@@ -123,13 +124,15 @@ def exception_fault(raised: Raised, default: str) -> Fault:
 
 def diagnose(log: str, code: int, default: str) -> Fault:
     """The fault of a process that ended badly. ``default`` is the kind where the log shows no other."""
-    if raised := root_cause(log):
+    crashed = code < 0 or bool(NATIVE_CRASH.search(log))  # then an earlier traceback is one that was survived
+    if raised := root_cause(log, only_fatal=crashed):
         return exception_fault(raised, default)
-    lines = [line for line in map(without_prefix, log.splitlines()) if line.strip() and not line.startswith(" ")]
+    lines = [line for line in map(without_prefix, log.splitlines()) if line.strip()]
     if fault := find_host_fault("\n".join(lines[-10:])):
         return fault
     if code == -signal.SIGKILL or re.search(r"Failed core proc\(s\): \{[^}]*: -9\}", log):
         return host_fault("killed from outside, most likely because the host ran out of memory", retry=True)
-    telling = [line for line in lines if TELLING_LINE.search(line) and not WRAPPER.search(line)]
-    detail = (telling or lines or [""])[-1]
-    return failure("crash" if code < 0 else default, ": ".join(filter(None, [describe_exit(code), detail])))
+    lines = [line for line in lines if not WRAPPER.search(line)]
+    detail = next((line for pattern in TELLING_LINES for line in reversed(lines) if pattern.search(line)), "")
+    message = ": ".join(filter(None, [describe_exit(code) if code or not detail else "", detail]))
+    return failure("crash" if crashed else default, message)

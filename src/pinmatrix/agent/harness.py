@@ -7,6 +7,7 @@ first failed request, sends one seed with every repeat and scores only the first
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 import json
 import logging
@@ -18,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import aiohttp
+import aiohttp  # type: ignore[import-not-found, unused-ignore]
 from lm_eval.models.openai_completions import LocalChatCompletion, LocalCompletionsAPI
 from lm_eval.utils import hash_string
 
@@ -92,7 +93,7 @@ class Asker:
     async def _ask(self, doc: Doc, seed: int) -> list[Any] | None:
         try:
             if doc.instances[0].request_type == "generate_until":
-                return [await self._generate(*instance.args, seed) for instance in doc.instances]
+                return [await self._generate(instance, seed) for instance in doc.instances]
             return [await self._likelihood(*instance.args) for instance in doc.instances]
         except (RequestFailed, aiohttp.ClientError) as error:
             self.first_error = self.first_error or (getattr(error, "status", None), str(error))
@@ -119,8 +120,10 @@ class Asker:
     async def _room(self, prompt: Any) -> int:
         return self.context - int((await asyncio.to_thread(self._tokenize, prompt))["count"])
 
-    async def _generate(self, prompt: Any, task_settings: dict[str, Any], seed: int) -> Any:
-        settings = {**task_settings, **self.special, **self.check["sampling"], "seed": seed}
+    async def _generate(self, instance: Any, seed: int) -> Any:
+        prompt, task_settings = instance.args
+        settings = {**task_settings, **self.special, **self.check["sampling"]}
+        settings["seed"] = None if settings.get("seed") is False else seed  # FlashInfer's sampler takes no seeds
         lengths = [self.check["max_tokens"], *[settings.pop(name, None) for name in LENGTH_NAMES], DEFAULT_MAX_TOKENS]
         length = next(each for each in lengths if each)
         if length > self.context // 2:
@@ -158,8 +161,9 @@ def question(number: int, doc: Doc, repeats: list[list[Any] | None]) -> Question
 def main(data: Path) -> None:
     check: EvalJob = json.loads(Path("eval.json").read_text())
     logging.getLogger("lm_eval").setLevel(logging.WARNING)
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with contextlib.suppress(ValueError, OSError):  # each request in flight is an open file
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     lm = (LocalChatCompletion if check["chat"] else LocalCompletionsAPI)(tokenizer_backend=None)
     docs = build_docs(check, lm)
     if docs[0].instances[0].request_type == "loglikelihood":

@@ -30,7 +30,7 @@ def installed_packages() -> dict[str, str]:
     packages: dict[str, str] = {}
     for distribution in importlib.metadata.distributions():
         metadata = distribution.metadata
-        if "Name" in metadata and "Version" in metadata:
+        if metadata and "Name" in metadata and "Version" in metadata:
             packages.setdefault(canonical(metadata["Name"]), metadata["Version"])  # the first is the one imported
     return dict(sorted(packages.items()))
 

@@ -22,14 +22,15 @@ CANNOT_START = 127
 
 
 def descendants(root: int) -> dict[int, str]:
-    """The name of every live process below ``root``."""
+    """The name of every process below ``root``. A zombie has none."""
     children: dict[int, dict[int, str]] = {}
     for entry in filter(str.isdigit, os.listdir("/proc")):
         try:
             with open(f"/proc/{entry}/stat", errors="replace") as stat:
                 name, _, rest = stat.read().partition("(")[2].rpartition(")")
-            children.setdefault(int(rest.split()[1]), {})[int(entry)] = name
-        except (OSError, IndexError):
+            state, parent, *_ = rest.split()
+            children.setdefault(int(parent), {})[int(entry)] = "" if state == "Z" else name
+        except (OSError, ValueError):
             continue
     found: dict[int, str] = {}
     parents = [root]
