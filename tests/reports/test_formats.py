@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from pinmatrix.store.records import Cause
 from support import report_samples as samples
 from support.stored import make_cell, run, seen, stored
 
@@ -135,3 +136,10 @@ def test_an_excerpt_is_the_end_of_a_real_file(tmp_path):
     assert len(excerpt(log).splitlines()) == 40
     (tmp_path / "link.log").symlink_to(log)
     assert excerpt(tmp_path / "link.log") == excerpt(tmp_path / "gone.log") == ""
+
+
+def test_an_excerpt_shows_a_cause_that_later_tracebacks_bury(tmp_path):
+    log = tmp_path / "server.log"
+    log.write_text("start\n" * 100 + f"(pid=1) ERROR TypeError: {samples.AUTOTUNE}\n" + "shutting down\n" * 100)
+    assert samples.AUTOTUNE in excerpt(log, Cause("api", f"TypeError: {samples.AUTOTUNE}"))
+    assert set(excerpt(log, Cause("hang", "no answer")).splitlines()) == {"shutting down"}

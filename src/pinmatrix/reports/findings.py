@@ -67,7 +67,8 @@ def _hosts(verdicts: Sequence[CellVerdict]) -> list[Finding]:
     for verdict in verdicts:
         if seen := verdict.observed:
             parts = [seen.gpu or "no GPU", seen.driver and f"driver {seen.driver}", f"runtime {seen.runtime}"]
-            hosts.append(", ".join(filter(None, [*parts, seen.from_host and "some packages taken from the host"])))
+            parts += ["some packages taken from the host"] if seen.from_host else []
+            hosts.append(", ".join(filter(None, parts)))
     return [Finding(f"{count(len(same), 'cell')}: {host}") for host, same in grouped(hosts, str).items()]
 
 

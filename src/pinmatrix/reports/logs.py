@@ -6,9 +6,10 @@ import os
 from pathlib import Path
 
 from pinmatrix.reports.text import printable
+from pinmatrix.store.records import Cause
 
-_EXCERPT_BYTES = 6_000
-_EXCERPT_LINES = 40
+_END_BYTES, _SEARCHED_BYTES = 6_000, 1 << 20
+_LINES, _LONGEST_LINE, _CLUE = 40, 400, 60
 
 
 def read_end(path: Path, most: int) -> str:
@@ -23,6 +24,11 @@ def read_end(path: Path, most: int) -> str:
         return ""
 
 
-def excerpt(log: Path | None) -> str:
-    """The end of a log."""
-    return "\n".join(read_end(log, _EXCERPT_BYTES).rstrip().split("\n")[-_EXCERPT_LINES:]) if log else ""
+def excerpt(log: Path | None, cause: Cause | None = None) -> str:
+    """The lines that lead up to the cause, which a server often buries under later tracebacks; or else the end."""
+    if log is None:
+        return ""
+    lines = read_end(log, _SEARCHED_BYTES if cause else _END_BYTES).rstrip().split("\n")
+    clue = cause.message[:_CLUE] if cause else ""
+    end = next((number for number, line in enumerate(lines, start=3) if clue and clue in line), len(lines))
+    return "\n".join(line[:_LONGEST_LINE] for line in lines[:end][-_LINES:])

@@ -44,7 +44,7 @@ def _check(verdict: CellVerdict, check: CheckVerdict) -> dict[str, Any]:
             "difference": check.difference and finite(vars(check.difference)),
             "figures": None if check.summary else finite(check.figures),
             "link": check.link if check.link and re.match(r"https?://", check.link) else None,
-            "log": excerpt(check.log),
+            "log": excerpt(check.log, check.cause),
         }
     )
 

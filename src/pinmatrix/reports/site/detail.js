@@ -39,7 +39,7 @@ function checkItem(check) {
     check.link && html("p", { class: "aside" }, html("a", { href: check.link, rel: "noreferrer" }, check.link)),
     check.difference && differencePlot(check.difference),
     check.figures && folded("Figures", JSON.stringify(check.figures, null, 1)),
-    check.log && folded("End of the log", check.log, isFailing(check)),
+    check.log && folded("Log excerpt", check.log, isFailing(check)),
   );
 }
 
