@@ -1,4 +1,4 @@
-"""Compile FlashInfer modules with no GPU: ``python kernels.py MODULES.json OUT``.
+"""Compile FlashInfer modules with no GPU: ``python kernels.py MODULES.json OUT TOOLKIT``.
 
 Each module is a call to one of FlashInfer's own generators. Its library lands in ``OUT/NAME/NAME.so``,
 the layout of ``flashinfer/data/aot``, and ``OUT/ID.json`` says how the compile went.
@@ -69,7 +69,16 @@ def compile_module(module: dict[str, Any], out: Path) -> dict[str, Any]:
     return {"state": "compiled", "name": spec.name}
 
 
-def main(modules_file: str, out_dir: str) -> None:
+def require_toolkit(toolkit: str) -> None:
+    """Compiled kernels are keyed on the toolkit, so no other may make them."""
+    home = os.environ.get("CUDA_HOME")
+    nvcc = shutil.which(f"{home}/bin/nvcc" if home else "nvcc")
+    if nvcc is None or f"release {toolkit}," not in subprocess.check_output([nvcc, "--version"], text=True):
+        sys.exit(f"there is no nvcc {toolkit} here")
+
+
+def main(modules_file: str, out_dir: str, toolkit: str) -> None:
+    require_toolkit(toolkit)
     out = Path(out_dir)
     out.mkdir(parents=True, exist_ok=True)
     os.environ["TVM_FFI_DISABLE_TORCH_C_DLPACK"] = "1"

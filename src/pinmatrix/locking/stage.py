@@ -30,15 +30,19 @@ def lock_path(plan: Plan, name: str) -> Path:
     return plan.locks / f"{name}.txt"
 
 
-def lock_cells(plan: Plan, cells: Sequence[Cell], *, update: bool = False) -> Locked:
-    """With ``update`` the locks of these cells are resolved anew. A host fault holds back only the cells it touches."""
-    names = dict.fromkeys(name for cell in cells for name in _locks_of(cell))
+def lock_cells(plan: Plan, cells: Sequence[Cell], *, update: bool = False, installed: Lock | None = None) -> Locked:
+    """With ``update`` the locks of these cells are resolved anew. A host fault holds back only the cells it touches.
+
+    ``installed`` is an environment that the user has, which stands in for its pair's lock.
+    """
+    locks = {installed.name: installed} if installed else {}
+    names = dict.fromkeys(name for cell in cells for name in _locks_of(cell) if name not in locks)
     locker = _Locker(plan, renew=set(names) if update else set())
     stored = [locker.stored(name) for name in names]  # a stale lock is refused before any work is done
-    if None in stored:
+    if None in stored and not installed:
         with suppress(HostError, OSError):  # the same fault is met below, and reported cell by cell
             freeze_versions(plan.path)
-    locks, faults = {}, {}
+    faults = {}
     for name in names:
         try:
             locks[name] = locker.get(name)

@@ -75,6 +75,10 @@ def write_plan(root: Path, plan: CellPlan) -> None:
     write_atomic(cell_folder(root, plan) / PLAN, _dump(plan))
 
 
+def read_plan(folder: Path) -> CellPlan | None:
+    return _load(folder / PLAN, CellPlan) if (folder / PLAN).exists() else None
+
+
 def write_environment(root: Path, matrix: str, key: str, files: dict[str, str]) -> str:
     """Keep a lock and Dockerfile beside the results, and return the value for ``CellPlan.environment``."""
     for name, text in files.items():

@@ -1,0 +1,69 @@
+"""Renders a recipe as a Dockerfile and its build context."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import jinja2
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+from uv import find_uv_bin
+
+from pinmatrix import paths
+from pinmatrix.agent import adopt
+from pinmatrix.building.recipe import Layer, Recipe
+
+
+@cache
+def _template() -> jinja2.Template:
+    text = (paths.shipped("dockerfiles") / "cell.Dockerfile.j2").read_text()
+    return jinja2.Template(text, undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+
+
+def render_dockerfile(recipe: Recipe) -> str:
+    return _template().render(
+        lock=recipe.lock,
+        arch=recipe.arch,
+        base=recipe.base,
+        layers=recipe.layers,
+        variables=recipe.variables,
+        offline=recipe.supply.wheels is not None,
+        host_python=recipe.supply.host_python,
+        adopted=[venv for venv in recipe.locks if recipe.from_host(venv)],
+    )
+
+
+def _link(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
+
+
+def _wheels_of(layer: Layer, wheels: Path) -> list[Path]:
+    wanted = {(package.name, Version(package.version)) for package in layer.packages}
+    return [wheel for wheel in wheels.glob("*.whl") if parse_wheel_filename(wheel.name)[:2] in wanted]
+
+
+def write_context(recipe: Recipe, kernels: Sequence[Path], folder: Path) -> None:
+    """Fill an empty folder with all that ``docker build`` needs."""
+    (folder / "kernels").mkdir(parents=True)
+    (folder / "Dockerfile").write_text(render_dockerfile(recipe))
+    _link(Path(find_uv_bin()), folder / "uv")
+    for layer in recipe.layers:
+        (folder / f"{layer.name}.txt").write_text(layer.requirements)
+        if recipe.supply.wheels:
+            (folder / "wheels" / layer.name).mkdir(parents=True)
+            for wheel in _wheels_of(layer, recipe.supply.wheels):
+                _link(wheel, folder / "wheels" / layer.name / wheel.name)
+    for venv in recipe.locks:
+        if pins := recipe.from_host(venv):
+            (folder / f"{venv}.host.txt").write_text("\n".join(pins) + "\n")
+            shutil.copy(adopt.__file__, folder)
+    for library in kernels:
+        _link(library, folder / "kernels" / library.parent.name / library.name)

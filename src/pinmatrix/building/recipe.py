@@ -1,0 +1,89 @@
+"""A recipe is all that a runtime needs to make a cell's environment."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pinmatrix.building.bases import Base, choose_base, toolkit_for
+from pinmatrix.files import key_of
+from pinmatrix.locking.model import Lock, Locked, Package
+from pinmatrix.matrix.model import Cell, Plan
+from pinmatrix.upstream.toolkits import arch_variables
+
+CELL, LM_EVAL = "cell", "lm-eval"  # the two virtual environments
+
+
+@dataclass(frozen=True)
+class Supply:
+    """Where packages come from: the index, or a bundle's wheels and the host's own packages."""
+
+    wheels: Path | None = None
+    host_python: str | None = None
+    from_host: frozenset[str] = frozenset()  # name==version
+    built: dict[str, str] = field(default_factory=dict)  # hashes of wheels that were built from locked sdists
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    venv: str
+    packages: tuple[Package, ...]
+
+    @property
+    def requirements(self) -> str:
+        return "".join(f"{package.requirement}\n" for package in self.packages)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    lock: Lock
+    lm_eval: Lock | None
+    arch: str
+    toolkit: str
+    base: Base
+    indexes: tuple[str, ...] = ()
+    supply: Supply = field(default_factory=Supply)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return arch_variables(self.arch, self.lock.versions["flashinfer-python"])
+
+    @property
+    def locks(self) -> dict[str, Lock]:
+        return {CELL: self.lock} | ({LM_EVAL: self.lm_eval} if self.lm_eval else {})
+
+    def from_host(self, venv: str) -> tuple[str, ...]:
+        pins = (f"{name}=={version}" for name, version in sorted(self.locks[venv].versions.items()))
+        return tuple(pin for pin in pins if pin in self.supply.from_host)
+
+    def key(self, venv: str = CELL) -> str:
+        """Names one virtual environment's packages, and so the caches that it may keep. It starts with the lock's."""
+        return f"{self.locks[venv].digest}-{key_of(self.from_host(venv), self.arch if venv == CELL else None)}"
+
+    @property
+    def layers(self) -> list[Layer]:
+        """What is to be installed, split so that cells share torch, and cells of one vLLM all but FlashInfer."""
+        torch = self.lock.closure(["torch"])
+        flashinfer = {name for name in self.lock.packages if name.startswith("flashinfer")}
+        rest = self.lock.packages.keys() - torch.keys() - flashinfer
+        layers = [self._layer("torch", CELL, torch)]
+        if self.lm_eval:
+            layers.append(self._layer("lm-eval", LM_EVAL, self.lm_eval.packages))
+        layers += [self._layer("packages", CELL, rest), self._layer("flashinfer", CELL, flashinfer)]
+        return [layer for layer in layers if layer.packages]
+
+    def _layer(self, name: str, venv: str, names: Iterable[str]) -> Layer:
+        packages = [self.locks[venv].packages[n] for n in sorted(names)]
+        built = self.supply.built
+        wanted = [p for p in packages if f"{p.name}=={p.version}" not in self.supply.from_host]
+        return Layer(name, venv, tuple(replace(p, hashes=(built[p.name],)) if p.name in built else p for p in wanted))
+
+
+def make_recipe(plan: Plan, cell: Cell, locked: Locked, supply: Supply, base_image: str | None = None) -> Recipe:
+    lock = locked.pairs[cell.pair]
+    toolkit = toolkit_for(lock.versions, cell.arch)
+    base = choose_base(plan.locks, toolkit, base_image or plan.environment.base_image)
+    lm_eval = locked.lm_eval if cell.variant.checks.evals else None
+    return Recipe(lock, lm_eval, cell.arch, toolkit, base, plan.environment.indexes, supply)

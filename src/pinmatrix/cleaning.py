@@ -1,0 +1,61 @@
+"""Finds the environments, compile caches and images that no lock uses."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pinmatrix import paths
+from pinmatrix.building.bases import toolkit_for
+from pinmatrix.building.kernels import KernelStore
+from pinmatrix.errors import HostError
+from pinmatrix.locking.lockfile import read_lock
+from pinmatrix.locking.stage import LM_EVAL, lock_path
+from pinmatrix.matrix.model import Plan
+from pinmatrix.runtimes.docker import LOCK_LABEL, docker
+
+
+@dataclass(frozen=True)
+class Unused:
+    folders: list[Path]
+    images: list[str]
+
+
+def _used(plans: Iterable[Plan]) -> tuple[set[str], set[Path]]:
+    digests, stores = set(), set()
+    for plan in plans:
+        for name, arch in {(cell.pair, cell.arch) for cell in plan.cells} | {(LM_EVAL, "")}:
+            if lock_path(plan, name).exists() and (lock := read_lock(lock_path(plan, name))).packages:
+                digests.add(lock.digest)
+                if arch:
+                    stores.add(KernelStore.of(lock, toolkit_for(lock.versions, arch), arch).folder)
+    return digests, stores
+
+
+def _images() -> dict[str, str]:
+    """The lock's digest, by the tag of each image that pinmatrix built."""
+    with suppress(HostError):
+        listed = docker("images", f"--filter=label={LOCK_LABEL}", "--format={{.Repository}}:{{.Tag}}").stdout.split()
+        if tags := [tag for tag in listed if tag.startswith("pinmatrix:")]:
+            labels = docker("image", "inspect", f'--format={{{{index .Config.Labels "{LOCK_LABEL}"}}}}', *tags)
+            return dict(zip(tags, labels.stdout.split(), strict=False))
+    return {}
+
+
+def find_unused(plans: Iterable[Plan]) -> Unused:
+    digests, stores = _used(plans)
+    made = [folder for part in ("envs", "jit") for folder in paths.cache(part).glob("*") if folder.is_dir()]
+    folders = [folder for folder in made if folder.name.partition("-")[0] not in digests]
+    folders += [folder for folder in paths.cache("kernels").glob("*") if folder.is_dir() and folder not in stores]
+    return Unused(sorted(folders), sorted(tag for tag, digest in _images().items() if digest not in digests))
+
+
+def remove(unused: Unused) -> None:
+    for folder in unused.folders:
+        (folder / ".ready").unlink(missing_ok=True)  # first, so that a half-removed environment is not used
+        shutil.rmtree(folder)
+    if unused.images and (done := docker("image", "rm", *unused.images)).returncode:
+        raise HostError(f"some images could not be removed: {done.stderr.strip().splitlines()[0]}")

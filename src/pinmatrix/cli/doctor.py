@@ -1,0 +1,21 @@
+"""``pinmatrix doctor``."""
+
+from __future__ import annotations
+
+import argparse
+
+from pinmatrix.doctor import examine
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """It takes no arguments."""
+
+
+def run(args: argparse.Namespace) -> int:
+    findings, summary = examine()
+    for finding in findings:
+        print(f"{'mend' if finding.mend else 'ok':<5}{finding.topic:<8}{finding.found}")
+        if finding.mend:
+            print(f"{'':<13}{finding.mend}")
+    print(summary)
+    return 0

@@ -1,0 +1,61 @@
+"""The arguments that say how a cell is installed, shared by ``run``, ``build`` and ``shell``."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from pathlib import Path
+
+from pinmatrix.building.recipe import Supply
+from pinmatrix.bundling.unpack import open_bundle
+from pinmatrix.errors import InputError
+from pinmatrix.runtimes.choice import RUNTIMES
+from pinmatrix.survey import Settings
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
+def add_placement_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--runtime",
+        choices=["auto", *RUNTIMES],
+        default=os.environ.get("PINMATRIX_RUNTIME", "auto"),
+        help="how cells are isolated (default: docker if an engine answers, else venv)",
+    )
+    parser.add_argument(
+        "--base-image",
+        metavar="IMAGE",
+        default=os.environ.get("PINMATRIX_BASE_IMAGE"),
+        help="build on this image, which needs nvcc and a C++ compiler",
+    )
+    parser.add_argument(
+        "--bundle", type=Path, metavar="DIR", help="take everything from this bundle; MATRIX is then a name in it"
+    )
+
+
+def add_batch_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--results", type=Path, default=Settings.results, metavar="DIR", help="where results go (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--jobs", type=positive, metavar="N", help="cells at once (default: half the cores, at least 2)"
+    )
+    parser.add_argument("--confirm", action="store_true", help="go on with cells that fail the no-GPU check")
+
+
+def open_supply(args: argparse.Namespace) -> Supply:
+    """With ``--bundle``: unpack it, go offline, and point ``args`` at the matrix and the cells that it holds."""
+    if args.bundle is None:
+        return Supply()
+    bundle = open_bundle(args.bundle)
+    os.environ["PINMATRIX_OFFLINE"] = "1"
+    names = [n for n, path in bundle.matrices.items() if args.matrix is None or args.matrix.stem in (n, path.stem)]
+    if len(names) != 1:
+        raise InputError(f"name one of the matrices in {args.bundle}: {', '.join(bundle.matrices)}")
+    args.matrix = bundle.matrices[names[0]]
+    args.only = args.only or list(bundle.cells.get(names[0], ()))
+    return Supply(bundle.wheels, bundle.host_python, bundle.from_host, bundle.built)

@@ -1,0 +1,101 @@
+"""Runs cells on this host's GPUs, several at once where their declared memory allows."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import TypeVar
+
+from pinmatrix.errors import HostError
+from pinmatrix.executors.leases import lease
+from pinmatrix.jobs.perform import perform, record_error, run_keys
+from pinmatrix.jobs.prepare import prepare
+from pinmatrix.jobs.work import Work, gpu_need, pending_checks
+from pinmatrix.matrix.arch import arch_name
+from pinmatrix.matrix.model import Cell, Checks
+from pinmatrix.progress import log, step
+from pinmatrix.runtimes import processes
+from pinmatrix.runtimes.base import Runtime
+from pinmatrix.runtimes.gpus import Gpu, find_gpus
+from pinmatrix.store.folder import read_attempts
+from pinmatrix.store.records import Cause
+
+TRIES = 3
+Outcome = TypeVar("Outcome")
+
+
+def in_parallel(function: Callable[[Work], Outcome], work: Sequence[Work], jobs: int | None) -> list[Outcome]:
+    """An interruption, or an error in one thread, ends every thread's processes before it is raised."""
+    processes.stopping.clear()
+    try:
+        with ThreadPoolExecutor(jobs or max(2, (os.cpu_count() or 1) // 2)) as pool:
+            try:
+                return list(pool.map(function, work))
+            except BaseException:
+                processes.stopping.set()
+                pool.shutdown(cancel_futures=True)
+                raise
+    finally:
+        processes.stopping.clear()
+
+
+class LocalExecutor:
+    def __init__(self, runtime: Runtime, jobs: int | None = None) -> None:
+        self.runtime, self.jobs = runtime, jobs
+        self.gpus = find_gpus()
+
+    def _gpus(self, arch: str) -> list[Gpu]:
+        """Of one model, so that a cell's run key is known before it has a lease."""
+        same_arch = [gpu for gpu in self.gpus if gpu.arch == arch]
+        return [gpu for gpu in same_arch if gpu.name == same_arch[0].name]
+
+    def gpu(self, arch: str) -> Gpu | None:
+        return next(iter(self._gpus(arch)), None)
+
+    def refusal(self, cell: Cell) -> Cause | None:
+        gpus, need = self._gpus(cell.arch), gpu_need(cell, cell.variant.checks)
+        name = arch_name(cell.arch)
+        kind = f"{name.title()} ({cell.arch})" if name else cell.arch
+        if not gpus:
+            return Cause("no-gpu", f"this host has no {kind} GPU")
+        if len(gpus) < need.gpus:
+            return Cause("no-gpu", f"it needs {need.gpus} {kind} GPUs and this host has {len(gpus)}")
+        if need.memory and need.memory > gpus[0].memory:
+            return Cause("no-gpu", f"it needs {need.memory:g} GiB and this host's GPU has {gpus[0].memory:.0f}")
+        return None
+
+    def execute(self, work: Sequence[Work]) -> None:
+        # Cells that take whole GPUs go last, where they hold up no one.
+        ordered = sorted(work, key=lambda item: gpu_need(item.cell, item.cell.variant.checks).memory is None)
+        in_parallel(self._guarded, ordered, self.jobs)
+
+    def _guarded(self, work: Work) -> None:
+        try:
+            self._run(work)
+        except (HostError, OSError) as error:
+            log.warning("%s: %s", work.cell.id, error)
+            record_error(work, self.runtime.name, str(error))
+
+    def _run(self, work: Work) -> None:
+        cell, gpus = work.cell, self._gpus(work.cell.arch)
+        keys = run_keys(work, self.runtime, gpus[0])
+        attempts = [] if work.rerun else read_attempts(work.folder)
+        checks = pending_checks(cell.variant.checks, keys, attempts)
+        if checks == Checks():
+            return
+        clock = time.monotonic()
+        prepared = prepare(work, self.runtime)
+        phases = {"build": time.monotonic() - clock}
+        need = gpu_need(cell, checks)
+        for _ in range(TRIES):
+            with lease(gpus, need) as held, step(f"running {cell.id}"):
+                stored = perform(work, checks, prepared, self.runtime, held, phases)
+            seen = stored.attempt.observations
+            log.info("%s: %s", cell.id, ", ".join(f"{item.name} {item.state}" for item in seen))
+            if not any(item.state == "error" and item.figures.get("retry") for item in seen):
+                return
+            attempts.append(stored)
+            checks, need, phases = pending_checks(checks, keys, attempts), replace(need, memory=None), {}

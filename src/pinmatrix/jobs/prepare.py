@@ -1,0 +1,146 @@
+"""All that a cell needs before it takes a GPU: its environment, kernels, model and data."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from pinmatrix import agent, paths
+from pinmatrix.building.kernels import KernelStore, module_id, wanted_modules
+from pinmatrix.jobs.work import Work
+from pinmatrix.locking.assets import data_of
+from pinmatrix.locking.fetch import fetch_data, fetch_model, model_folder
+from pinmatrix.matrix.model import KernelModule
+from pinmatrix.progress import log, step
+from pinmatrix.runtimes import processes
+from pinmatrix.runtimes.base import Built, Invocation, Mount, Runtime
+from pinmatrix.store.records import Observation
+from pinmatrix.upstream.knobs import asked_backends
+
+AGENT = "pinmatrix_agent"
+GIB_PER_COMPILER = 6
+
+
+@dataclass(frozen=True)
+class Prepared:
+    built: Built
+    model: Path | None
+    adapters: dict[str, Path]
+    data: dict[str, Path]
+
+
+@contextmanager
+def job_folder() -> Iterator[Path]:
+    """A fresh folder with the agent in it. Folders that a killed run left behind are removed on the way."""
+    root = paths.cache("jobs")
+    with processes.exclusive(root):
+        root.mkdir(exist_ok=True)
+        for left in root.iterdir():
+            with (left / ".held").open("a") as file:
+                if processes.try_lock(file):
+                    shutil.rmtree(left, ignore_errors=True)
+        folder = Path(tempfile.mkdtemp(dir=root))
+        held = (folder / ".held").open("w")
+        processes.try_lock(held)
+    try:
+        shutil.copytree(Path(agent.__file__).parent, folder / AGENT, ignore=shutil.ignore_patterns("__pycache__"))
+        for name in ("out", "scratch"):
+            (folder / name).mkdir()
+        yield folder
+    finally:
+        with held, processes.exclusive(root, interruptible=False):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def cell_variables(work: Work, home: str, caches: str) -> dict[str, str]:
+    """The variables of every process in a cell, given where it sees its scratch and cache folders."""
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2**30
+    variables = work.recipe.variables | {
+        "HOME": home,
+        "USER": "pinmatrix",  # torch asks for a user name, which a container's passwd lacks
+        "PYTHONNOUSERSITE": "1",
+        "PYTHONUNBUFFERED": "1",
+        "MAX_JOBS": str(max(1, min(len(os.sched_getaffinity(0)), memory // GIB_PER_COMPILER))),
+        "FLASHINFER_WORKSPACE_BASE": caches,
+        "XDG_CACHE_HOME": caches,
+        "TRITON_CACHE_DIR": f"{caches}/triton",
+        "TORCHINDUCTOR_CACHE_DIR": f"{caches}/inductor",
+        "TVM_FFI_CACHE_DIR": f"{caches}/tvm-ffi",
+        "CUDA_CACHE_PATH": f"{caches}/cuda",
+        "VLLM_NO_USAGE_STATS": "1",
+        "DO_NOT_TRACK": "1",
+        "VLLM_HOST_IP": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
+    }
+    if work.plan.environment.cubins != "download":
+        # vLLM picks other kernels when NVIDIA's server answers, so the same lock would differ online and offline.
+        variables["FLASHINFER_CUBINS_REPOSITORY"] = "none"
+    return variables
+
+
+def cache_mount(work: Work, runtime: Runtime, built: Built) -> Mount:
+    """Compile caches, kept for one environment and arch."""
+    folder = paths.cache("jit", work.recipe.key(), f"{runtime.name}-{built.identity}")
+    folder.mkdir(parents=True, exist_ok=True)
+    return Mount(folder, "/job-cache", writable=True)
+
+
+def _compile(work: Work, runtime: Runtime, built: Built, store: KernelStore, modules: list[KernelModule]) -> None:
+    store.folder.mkdir(exist_ok=True)
+    with job_folder() as folder, step(f"compiling FlashInfer kernels of {work.cell.pair} for {work.cell.arch}"):
+        (folder / "modules.json").write_text(json.dumps([{"id": module_id(m), **asdict(m)} for m in modules]))
+        job, out = Mount(folder, "/job", writable=True), Mount(store.folder, "/kernels", writable=True)
+        caches = cache_mount(work, runtime, built)
+        argv = [built.python, "-m", f"{AGENT}.kernels", "modules.json", runtime.view(out), work.recipe.toolkit]
+        env = cell_variables(work, f"{runtime.view(job)}/scratch", runtime.view(caches))
+        finished = processes.run(runtime.command(built, Invocation(argv, [job, out, caches], env)))
+    if finished.code:
+        log.info("%s: kernels will be compiled on first use: %s", work.cell.id, finished.reason)
+
+
+def _modules(work: Work) -> list[KernelModule]:
+    # vLLM's own choice is FlashInfer from Blackwell on.
+    default = "FLASHINFER" if work.cell.arch.startswith("sm10") else ""
+    backend = asked_backends(work.cell.variant).get("attention_backend", default)
+    model = model_folder(work.model) if work.model else None
+    return wanted_modules(work.cell, model, work.compile_attention and backend == "FLASHINFER")
+
+
+def _store(work: Work) -> KernelStore:
+    return KernelStore.of(work.recipe.lock, work.recipe.toolkit, work.recipe.arch)
+
+
+def compiled(work: Work) -> Observation | None:
+    """The ``compile`` check, if all that the cell needs has been compiled on this host or came in a bundle."""
+    if not work.compile_attention or (work.model and not model_folder(work.model).is_dir()):
+        return None
+    return _store(work).observation(_modules(work))
+
+
+def build_environment(work: Work, runtime: Runtime, *, kernels: bool = True) -> Built:
+    """Install the lock, and put into it the kernels that are compiled or can be."""
+    store = _store(work)
+    if kernels and runtime.takes_kernels:
+        if work.model:
+            fetch_model(work.plan, work.model)  # its config says which modules are needed
+        if store.missing(_modules(work)):
+            built = runtime.build(work.recipe, store.libraries())
+            with processes.exclusive(store.folder):
+                if missing := store.missing(_modules(work)):
+                    _compile(work, runtime, built, store, missing)
+    return runtime.build(work.recipe, store.libraries())
+
+
+def prepare(work: Work, runtime: Runtime, *, kernels: bool = True) -> Prepared:
+    folders = {name: folder for name, folder in data_of(work.cell) if folder}
+    data = {name: fetch_data(work.plan, asset, folders.get(name)) for name, asset in work.data.items()}
+    model = fetch_model(work.plan, work.model) if work.model else None
+    adapters = {name: fetch_model(work.plan, asset) for name, asset in work.adapters.items()}
+    return Prepared(build_environment(work, runtime, kernels=kernels), model, adapters, data)

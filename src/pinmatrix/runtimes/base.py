@@ -1,0 +1,67 @@
+"""What every runtime provides."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from pinmatrix.building.recipe import Recipe
+from pinmatrix.runtimes.gpus import Gpu
+
+
+@dataclass(frozen=True)
+class Built:
+    """An environment that is ready to run. Paths are as seen from inside it."""
+
+    python: str
+    eval_python: str | None
+    identity: str  # the environment key: all but the prebuilt kernels
+    image: str | None = None
+    base: str | None = None
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    target: str  # where a container sees it
+    writable: bool = False
+
+
+@dataclass(frozen=True)
+class Invocation:
+    argv: Sequence[str]
+    mounts: Sequence[Mount]  # the first is the working folder
+    env: dict[str, str] = field(default_factory=dict)
+    gpus: Sequence[Gpu] = ()
+    network: bool = False
+    terminal: bool = False
+
+
+@dataclass(frozen=True)
+class Command:
+    """A process on the host that carries out an invocation."""
+
+    argv: list[str]
+    env: dict[str, str]
+    cwd: Path | None = None
+    cleanup: list[str] | None = None  # removes what is left if the process has to be killed
+    mounts: tuple[str, ...] = ()  # all that a container gets from the host, by its path inside
+
+
+class Runtime(Protocol):
+    name: str
+    has_toolkit: bool  # whether nvcc comes with the environment, not from the host
+    takes_kernels: bool  # whether prebuilt kernels can be put into it
+
+    def build(self, recipe: Recipe, kernels: Sequence[Path]) -> Built:
+        """Make the environment with these prebuilt libraries, unless it is there. Raises HostError."""
+
+    def identity(self, recipe: Recipe) -> str:
+        """``Built.identity``, without building."""
+
+    def view(self, mount: Mount) -> str:
+        """The path at which a job finds this mount."""
+
+    def command(self, built: Built, invocation: Invocation) -> Command: ...

@@ -1,0 +1,160 @@
+"""Builds a cell's image and runs it, through the docker command."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pinmatrix import paths
+from pinmatrix.building.bases import pin_base
+from pinmatrix.building.dockerfile import render_dockerfile, write_context
+from pinmatrix.building.recipe import CELL, LM_EVAL, Recipe
+from pinmatrix.errors import HostError
+from pinmatrix.files import key_of, sha256_of
+from pinmatrix.index import uv_environment
+from pinmatrix.progress import step
+from pinmatrix.runtimes.base import Built, Command, Invocation, Mount
+from pinmatrix.runtimes.docker_gpu import choose_way, gpu_access
+from pinmatrix.runtimes.processes import exclusive, must
+
+REPOSITORY = "pinmatrix"
+LOCK_LABEL = "pinmatrix.lock"
+
+
+def docker(*args: str) -> subprocess.CompletedProcess[str]:
+    """A quick question to the engine."""
+    try:
+        return subprocess.run(["docker", *args], capture_output=True, text=True, timeout=120, check=False)
+    except FileNotFoundError:
+        raise HostError("docker is not installed") from None
+    except subprocess.TimeoutExpired:
+        raise HostError("the Docker engine did not answer in 120 s; restart it") from None
+
+
+def engine_info() -> dict[str, Any]:
+    done = docker("info", "--format", "{{json .}}")
+    info: dict[str, Any] = json.loads(done.stdout) if done.stdout.startswith("{") else {}
+    if not info.get("ServerVersion"):
+        said = " ".join(info.get("ServerErrors") or ()) or done.stderr
+        mend = "add your user to the docker group" if "permission denied" in said else "start it, or set DOCKER_HOST"
+        raise HostError(f"the Docker engine cannot be reached; {mend}")
+    return info
+
+
+def inspect_image(reference: str) -> dict[str, Any] | None:
+    done = docker("image", "inspect", reference)
+    if done.returncode:
+        engine_info()  # tells a dead engine from a missing image
+        return None
+    found: dict[str, Any] = json.loads(done.stdout)[0]
+    return found
+
+
+def _write_secrets(recipe: Recipe, folder: Path) -> list[str]:
+    """The index settings and CA bundle reach the install steps alone, and no layer."""
+    settings = uv_environment(recipe.indexes)
+    flags = []
+    bundle = settings.pop("SSL_CERT_FILE", None) or os.environ.get("SSL_CERT_FILE")
+    if bundle and Path(bundle).is_file():
+        shutil.copyfile(bundle, folder / "ca")
+        settings["SSL_CERT_FILE"] = "/run/secrets/ca"
+        flags.append(f"--secret=id=ca,src={folder / 'ca'}")
+    settings = {k: v for k, v in os.environ.items() if k.lower().endswith("_proxy") and k.isidentifier()} | settings
+    (folder / "index").write_text("".join(f"export {name}={shlex.quote(value)}\n" for name, value in settings.items()))
+    return [*flags, f"--secret=id=index,src={folder / 'index'}"]
+
+
+def _mount_flag(mount: Mount) -> str:
+    source = f"source={mount.source}".replace('"', '""')
+    return f'--mount=type=bind,"{source}",target={mount.target}' + ("" if mount.writable else ",readonly")
+
+
+class DockerRuntime:
+    name = "docker"
+    has_toolkit = True
+    takes_kernels = True
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        return engine_info()
+
+    def _resolve_base(self, recipe: Recipe) -> tuple[Recipe, str]:
+        """The recipe with its base pinned, and the base's id. An image that no registry has keeps only its id."""
+        base = recipe.base
+        image = inspect_image(base.reference)
+        if image is None:
+            if paths.offline():
+                raise HostError(f"the base image {base.reference} is not on this host; load it, or use --base-image")
+            with step(f"pulling {base.reference}"):
+                must(Command(["docker", "pull", base.reference], dict(os.environ)), f"pulling {base.reference}")
+            image = inspect_image(base.reference) or {}
+        repository = base.name.rpartition(":")[0] if ":" in base.name.rpartition("/")[2] else base.name
+        digests = [d.partition("@")[2] for d in image.get("RepoDigests") or () if repository.endswith(d.split("@")[0])]
+        if digests and not base.pinned and inspect_image(f"{base.name}@{digests[0]}"):
+            recipe = replace(recipe, base=pin_base(base, digests[0]))
+        return recipe, image["Id"]
+
+    def identity(self, recipe: Recipe) -> str:
+        recipe, base_id = self._resolve_base(recipe)
+        return key_of(recipe.key(), base_id, render_dockerfile(recipe))
+
+    def build(self, recipe: Recipe, kernels: Sequence[Path]) -> Built:
+        recipe, base_id = self._resolve_base(recipe)
+        identity = self.identity(recipe)
+        contents = key_of(identity, recipe.lm_eval and recipe.lm_eval.digest, [sha256_of(path) for path in kernels])
+        tag = f"{REPOSITORY}:{recipe.lock.name.replace('+', '_')[:90]}-{recipe.arch}-{contents}"
+        with exclusive(paths.cache("images", contents)):
+            image = inspect_image(tag)
+            if image is None:
+                with step(f"building the image of {recipe.lock.name} for {recipe.arch}"):
+                    self._build(recipe, kernels, tag)
+                image = inspect_image(tag) or {}
+        base = recipe.base.reference if recipe.base.pinned else f"{recipe.base.name} (id {base_id})"
+        eval_python = f"/opt/{LM_EVAL}/bin/python" if recipe.lm_eval else None
+        return Built(f"/opt/{CELL}/bin/python", eval_python, identity, image["Id"], base)
+
+    def _build(self, recipe: Recipe, kernels: Sequence[Path], tag: str) -> None:
+        # The context is on the cache's file system, so that wheels are linked into it and not copied.
+        with (
+            tempfile.TemporaryDirectory(dir=paths.cache("images")) as context,
+            tempfile.TemporaryDirectory() as secrets,
+        ):
+            write_context(recipe, kernels, Path(context))
+            online = ["--network=host", *_write_secrets(recipe, Path(secrets))] if not recipe.supply.wheels else []
+            argv = ["docker", "build", "--progress=plain", f"--tag={tag}", *(online or ["--network=none"]), context]
+            must(Command(argv, os.environ | {"DOCKER_BUILDKIT": "1"}), "docker build")
+
+    def view(self, mount: Mount) -> str:
+        return mount.target
+
+    def command(self, built: Built, invocation: Invocation) -> Command:
+        access = gpu_access(choose_way(self.info), invocation.gpus)
+        name = f"pinmatrix-{uuid.uuid4().hex[:12]}"
+        mounts = [*invocation.mounts, *access.mounts]
+        # A rootless engine already maps its root to the user.
+        rootless = any("rootless" in option for option in self.info.get("SecurityOptions") or ())
+        argv = [
+            *("docker", "run", "--rm", "--interactive", f"--name={name}", "--label=pinmatrix.job=1"),
+            *(["--tty"] if invocation.terminal else []),
+            *([] if rootless else [f"--user={os.getuid()}:{os.getgid()}"]),
+            *("--cap-drop=ALL", "--security-opt=no-new-privileges", "--shm-size=16g", "--log-driver=none"),
+            f"--network={'host' if invocation.network else 'none'}",
+            f"--workdir={mounts[0].target}",
+            *access.flags,
+            *map(_mount_flag, mounts),
+            *(f"--env={key}={value}" for key, value in (access.env | invocation.env).items()),
+            str(built.image),
+            *invocation.argv,
+        ]
+        cleanup = ["docker", "rm", "--force", name]
+        return Command(argv, dict(os.environ), cleanup=cleanup, mounts=tuple(mount.target for mount in mounts))

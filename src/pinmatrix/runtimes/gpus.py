@@ -1,0 +1,61 @@
+"""The GPUs of this host."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pinmatrix.errors import HostError
+
+QUERY = "--query-gpu=index,uuid,compute_cap,memory.total,driver_version,name"
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int
+    uuid: str
+    name: str
+    arch: str
+    memory: float  # GiB
+    driver: str
+
+
+def _parse(line: str) -> Gpu:
+    index, uuid, capability, memory, driver, name = (part.strip() for part in line.split(",", 5))
+    # A GPU that shares the system's memory reports none of its own.
+    size = int(memory) * 2**20 if memory.isdigit() else os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return Gpu(int(index), uuid, name, "sm" + capability.replace(".", ""), size / 2**30, driver)
+
+
+def find_gpus() -> list[Gpu]:
+    """The GPUs that nvidia-smi lists and ``CUDA_VISIBLE_DEVICES`` allows."""
+    program = shutil.which("nvidia-smi")
+    if program is None:
+        return []
+    try:
+        done = subprocess.run(
+            [program, QUERY, "--format=csv,noheader,nounits"], capture_output=True, text=True, timeout=60
+        )
+    except subprocess.TimeoutExpired:
+        raise HostError("nvidia-smi did not answer in 60 s; the driver may be stuck") from None
+    if "No devices were found" in done.stdout:
+        return []
+    try:
+        done.check_returncode()
+        gpus = [_parse(line) for line in done.stdout.splitlines() if line.strip()]
+    except (subprocess.CalledProcessError, ValueError):
+        said = (done.stdout + done.stderr).strip().partition("\n")[0]
+        raise HostError(f"nvidia-smi failed: {said}") from None
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        return gpus
+    names = [name.strip() for name in visible.split(",") if name.strip()]
+    return [gpu for gpu in gpus if any(name == str(gpu.index) or gpu.uuid.startswith(name) for name in names)]
+
+
+def visible_devices(gpus: Sequence[Gpu]) -> dict[str, str]:
+    """Variables that show a process these GPUs alone. By index, as older vLLM releases refuse UUIDs."""
+    return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(str(gpu.index) for gpu in gpus)}

@@ -1,0 +1,126 @@
+"""Runs the host's side of builds and jobs, and ends them all when a run is interrupted."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from pinmatrix.errors import HostError
+from pinmatrix.index_settings import scrub
+from pinmatrix.runtimes.base import Command
+
+GRACE_SECONDS = 15
+KEPT_BYTES = 64 * 1024
+
+stopping = threading.Event()
+
+
+class Stopped(BaseException):
+    """The run is being interrupted."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    code: int
+    output: str  # its end
+
+    @property
+    def reason(self) -> str:
+        """The line that best says what went wrong, with no address or credentials in it."""
+        lines = [re.sub(r"^#\d+ [\d.]+ ", "", line).strip() for line in self.output.splitlines()]
+        lines = [line for line in lines if line]
+        start = next((i for i, line in enumerate(lines) if re.match(r"error\b|\u00d7", line)), max(len(lines) - 1, 0))
+        text = " ".join(lines[start : start + 4])[:400] or f"exit code {self.code}"
+        return scrub(text)
+
+
+@contextlib.contextmanager
+def exclusive(path: Path, *, interruptible: bool = True) -> Iterator[None]:
+    """Hold a cache entry against other threads and processes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(f"{path}.lock", "w") as file:
+        while not try_lock(file):
+            pause() if interruptible else time.sleep(0.05)
+        yield
+
+
+def try_lock(file: IO[str]) -> bool:
+    """The lock ends with the file's closing, or with the process."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def pause() -> None:
+    if stopping.wait(0.2):
+        raise Stopped
+
+
+def _end(process: subprocess.Popen[bytes], command: Command) -> None:
+    for sign in (signal.SIGTERM, signal.SIGKILL):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, sign)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(GRACE_SECONDS)
+            break
+    if command.cleanup:
+        subprocess.run(command.cleanup, env=command.env, capture_output=True, check=False)
+
+
+def run(command: Command, timeout: float | None = None) -> Finished:
+    """Run to the end. The process's standard input is a pipe that closes if pinmatrix dies, however it dies."""
+    if stopping.is_set():
+        raise Stopped
+    deadline = None if timeout is None else time.monotonic() + timeout
+    with tempfile.TemporaryFile() as output:
+        try:
+            process = subprocess.Popen(
+                command.argv,
+                env=command.env,
+                cwd=command.cwd,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise HostError(f"cannot start {os.path.basename(command.argv[0])}: {error.strerror}") from None
+        with process:
+            try:
+                _wait(process, deadline, os.path.basename(command.argv[0]))
+            except BaseException:
+                _end(process, command)
+                raise
+        output.seek(max(0, output.seek(0, os.SEEK_END) - KEPT_BYTES))
+        return Finished(process.returncode, output.read().decode(errors="replace"))
+
+
+def _wait(process: subprocess.Popen[bytes], deadline: float | None, name: str) -> None:
+    while not stopping.is_set():
+        if deadline is not None and time.monotonic() > deadline:
+            raise HostError(f"{name} did not finish in time")
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(0.2)
+            return
+    raise Stopped
+
+
+def must(command: Command, doing: str, timeout: float | None = None) -> str:
+    """Run a tool of the host, whose failure is the host's."""
+    finished = run(command, timeout)
+    if finished.code:
+        raise HostError(f"{doing} failed: {finished.reason}")
+    return finished.output

@@ -1,0 +1,33 @@
+"""CUDA base images, and how FlashInfer is told which arch to compile for."""
+
+from __future__ import annotations
+
+from packaging.version import Version
+
+# Toolkit to image. The "devel" images have nvcc, which FlashInfer needs.
+BASE_IMAGES = {
+    toolkit: f"nvidia/cuda:{release}-devel-ubuntu24.04"
+    for toolkit, release in {
+        "12.6": "12.6.3",
+        "12.8": "12.8.1",
+        "12.9": "12.9.1",
+        "13.0": "13.0.2",
+        "13.2": "13.2.1",
+    }.items()
+}
+
+# Earlier releases build torch extensions, with other generators and another layout.
+PREBUILT_KERNELS_FROM = Version("0.5.0")
+
+# The packages whose files the compiler reads, or whose build sets its flags.
+KERNEL_INPUTS = ("flashinfer-python", "apache-tvm-ffi", "torch")
+
+# Head sizes for which FlashInfer's Hopper prefill ("fa3") is chosen.
+FA3_HEAD_SIZES = (64, 128, 256)
+
+
+def arch_variables(arch: str, flashinfer: str) -> dict[str, str]:
+    major, minor = int(arch[2:-1]), arch[-1]
+    suffix = "" if major < 9 else "f" if major == 12 and minor == "0" and Version(flashinfer) >= Version("0.6") else "a"
+    name = "FLASHINFER_CUDA_ARCH_LIST" if Version(flashinfer) >= Version("0.3.1") else "TORCH_CUDA_ARCH_LIST"
+    return {name: f"{major}.{minor}{suffix}"}

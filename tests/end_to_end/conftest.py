@@ -1,0 +1,29 @@
+import pytest
+from support.local_index import LocalIndex
+from support.stand_in_host import fill_index, make_project
+
+from pinmatrix.runtimes.choice import RUNTIMES
+
+
+@pytest.fixture
+def index(monkeypatch):
+    with LocalIndex() as index:
+        fill_index(index)
+        index.use(monkeypatch)
+        yield index
+
+
+@pytest.fixture(params=sorted(RUNTIMES))
+def anywhere(request, index, tmp_path, monkeypatch):
+    """The contract: a test that takes this passes in every runtime."""
+    return make_project(tmp_path, monkeypatch, request.param)
+
+
+@pytest.fixture
+def project(index, tmp_path, monkeypatch):
+    return make_project(tmp_path, monkeypatch, "venv")
+
+
+@pytest.fixture
+def in_docker(index, tmp_path, monkeypatch):
+    return make_project(tmp_path, monkeypatch, "docker")

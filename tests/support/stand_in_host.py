@@ -1,0 +1,162 @@
+"""A host with a stand-in GPU and an index of stand-in packages. uv, Docker and the agent are real."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from pinmatrix.errors import HostError
+from pinmatrix.runtimes.docker import engine_info
+
+PYTHON = "{}.{}".format(*sys.version_info)
+DRIVER = """
+#include <string.h>
+int cuInit(unsigned flags) { return 0; }
+int cuDeviceGet(int *device, int index) { *device = index; return 0; }
+int cuDeviceGetName(char *name, int size, int device) { strncpy(name, "Stand-in H100", size); return 0; }
+int cuDeviceGetAttribute(int *value, int which, int device) { *value = which == 75 ? 9 : 0; return 0; }
+int nvmlInit_v2(void) { return 0; }
+int nvmlSystemGetDriverVersion(char *version, unsigned size) { strncpy(version, "580.1.2", size); return 0; }
+"""
+FLASHINFER = """
+__version__ = {version!r}
+def add(a, b):
+    return a + b + {bias}
+def autotune({parameters}):
+    pass
+"""
+VLLM_START_UP = """
+import flashinfer
+def kernel_warmup():
+    flashinfer.autotune(True, cache=None)
+"""
+ADDS = "import flashinfer\nassert flashinfer.add(1, 2) == 3, 'the sum is wrong'\n"
+
+
+def missing(what):
+    """CI has to have every real part; elsewhere the tests that need one are skipped."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
+
+
+@cache
+def docker_base():
+    """The test base image and the version of its Python."""
+    try:
+        engine_info()
+    except HostError as error:
+        missing(f"needs a Docker engine: {error}")
+    image = os.environ.get("PINMATRIX_TEST_BASE", "python:3.12-slim")
+    version = "import sys; print('{}.{}'.format(*sys.version_info))"
+    command = ["docker", "run", "--rm", "--network=none", image, "python3", "-c", version]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        missing(f"needs the image {image}, or another with Python in PINMATRIX_TEST_BASE")
+    return image, done.stdout.strip()
+
+
+def install_gpu(folder, monkeypatch, count=1):
+    folder.mkdir(exist_ok=True)
+    rows = "".join(f"echo '{i}, GPU-{i}a, 9.0, 81559, 580.1.2, Stand-in H100'\n" for i in range(count))
+    (folder / "nvidia-smi").write_text(f"#!/bin/sh\n{rows}")
+    (folder / "nvcc").write_text("#!/bin/sh\necho 'Cuda compilation tools, release 13.0, V13.0.88'\n")
+    for program in ("nvidia-smi", "nvcc"):
+        (folder / program).chmod(0o755)
+    for library in ("libcuda.so.1", "libnvidia-ml.so.1"):
+        try:
+            command = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", folder / library]
+            subprocess.run(command, input=DRIVER, text=True, check=True)
+        except FileNotFoundError:
+            missing("needs a C compiler for the stand-in driver")
+    monkeypatch.setenv("PATH", f"{folder}:{Path(sys.executable).parent}:{os.environ['PATH']}")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(folder))
+    monkeypatch.setenv("PINMATRIX_DOCKER_GPU", "devices")
+    for name in ("CUDA_VISIBLE_DEVICES", "CUDA_HOME"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def fill_index(index):
+    """FlashInfer 0.6.6 adds wrongly and lacks a keyword that vLLM passes; 0.6.1 cannot be installed."""
+    index.add("torch", "2.11.0", requires=["nvidia-cuda-runtime"])
+    index.add("nvidia-cuda-runtime", "13.0.96")
+    index.add(
+        "ninja", "1.13.0", files={"ninja/__init__.py": "def main(): print('ninja')"}, scripts={"ninja": "ninja:main"}
+    )
+    for version, bias, parameters, requires in (
+        ("0.6.1", 0, "mode, cache=None", ["torch>=3"]),
+        ("0.6.6", 1, "mode", ["torch"]),
+        ("0.6.14", 0, "mode, cache=None", ["torch"]),
+    ):
+        source = FLASHINFER.format(version=version, bias=bias, parameters=parameters)
+        index.add("flashinfer-python", version, files={"flashinfer/__init__.py": source}, requires=[*requires, "ninja"])
+    files = {
+        "vllm/__init__.py": "",
+        "vllm/model_executor/warmup/kernel_warmup.py": VLLM_START_UP,
+        "vllm/cli.py": Path(__file__).with_name("stand_in_vllm.py").read_text(),
+    }
+    requires = ["torch==2.11.0", "flashinfer-python==0.6.14"]
+    index.add("vllm", "0.26.0", files=files, requires=requires, scripts={"vllm": "vllm.cli:main"})
+
+
+@dataclass
+class Project:
+    """A user's folder, and the ``pinmatrix`` command run in it."""
+
+    folder: Path
+    runtime: str
+    python: str
+
+    def write(self, axes='flashinfer = ["0.6.14"]\narch = ["hopper"]', rest="", **scripts):
+        for name, source in scripts.items():
+            (self.folder / f"{name}.py").write_text(source)
+        repros = json.dumps([f"./{name}.py" for name in scripts])
+        (self.folder / "pinmatrix.toml").write_text(
+            f'schema = 1\nname = "small"\n[axes]\n{axes}\n[environment]\npython = "{self.python}"\n'
+            f"[checks]\nrepros = {repros}\n{rest}"
+        )
+
+    def add_model(self):
+        (self.folder / "model").mkdir()
+        (self.folder / "model/config.json").write_text("{}")
+        (self.folder / "model/model.safetensors").write_bytes(b"weights")
+
+    def argv(self, *args):
+        return [sys.executable, "-m", "pinmatrix", *map(str, args)]
+
+    def __call__(self, *args, code=0):
+        done = subprocess.run(
+            self.argv(*args), cwd=self.folder, capture_output=True, text=True, stdin=subprocess.DEVNULL
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        assert code is None or done.returncode == code, done.stdout + done.stderr
+        return done
+
+    def start(self, *args):
+        return subprocess.Popen(self.argv(*args), cwd=self.folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+    def cells(self, results="pinmatrix-results"):
+        report = json.loads(self("report", results, "--format", "json", code=None).stdout)
+        return {cell["id"]: cell for cell in report["cells"]}
+
+    def statuses(self, results="pinmatrix-results"):
+        return {name: cell["status"] for name, cell in self.cells(results).items()}
+
+    def attempts(self):
+        return sorted(self.folder.glob("pinmatrix-results/*/*/[!.]*/attempt.json"))
+
+
+def make_project(tmp_path, monkeypatch, runtime):
+    python = PYTHON
+    if runtime == "docker":
+        image, python = docker_base()
+        monkeypatch.setenv("PINMATRIX_BASE_IMAGE", image)
+    monkeypatch.setenv("PINMATRIX_RUNTIME", runtime)
+    monkeypatch.setenv("PINMATRIX_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv-cache"))
+    install_gpu(tmp_path / "gpu", monkeypatch)
+    (tmp_path / "project").mkdir()
+    return Project(tmp_path / "project", runtime, python)
