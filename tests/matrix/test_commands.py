@@ -74,7 +74,7 @@ def test_the_estimate_counts_a_shared_repro_once_and_every_gpu(tmp_path, capsys)
     evals = 'checks.evals = "gsm8k"\n'
     assert seconds(SERVING + evals + "tensor_parallel = 2") == 2 * seconds(SERVING + evals)
     assert main(["plan", str(write(tmp_path, SERVING + evals))]) == 0
-    assert "2 GPU minutes with a small model on Hopper, and 9 GB" in capsys.readouterr().out
+    assert "2 GPU minutes with a small model on Hopper, and up to 9 GB" in capsys.readouterr().out
 
 
 def test_plan_warns_once_of_an_eval_too_small_to_pass(tmp_path, capsys):

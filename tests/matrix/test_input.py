@@ -18,6 +18,7 @@ CRLF = TYPICAL.replace("\n", "\r\n")
     [
         pytest.param(TYPICAL.encode("utf-8-sig"), id="bom"),
         pytest.param(CRLF.encode(), id="crlf"),
+        pytest.param(f"```toml\n{TYPICAL}```\n".encode(), id="markdown"),
         pytest.param(TYPICAL.replace("\n", "\r").encode(), id="cr"),
         pytest.param(CRLF.encode("utf-16"), id="utf-16"),
         pytest.param(codecs.BOM_UTF16_BE + TYPICAL.encode("utf-16-be"), id="utf-16-be"),

@@ -78,7 +78,7 @@ def _estimate(cells: Sequence[Cell]) -> str:
     minutes = _count(math.ceil(gpu_seconds(cells) / 60), "GPU minute")
     return (
         f"\nroughly {minutes} with a small model on Hopper, "
-        f"and {disk_gigabytes(cells):,} GB of packages, before any sharing"
+        f"and up to {disk_gigabytes(cells):,} GB of packages, before any sharing"
     )
 
 

@@ -135,4 +135,5 @@ def read_document(path: Path) -> Document:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: not UTF-8 or UTF-16 text; save the file as UTF-8") from None
-    return Document(path, re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff")))
+    text = re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff"))
+    return Document(path, re.sub(r"(?m)^```\w*[ \t]*$", "", text))  # the fence of a block pasted from Markdown

@@ -41,7 +41,7 @@ def normalise_spec(text: str) -> str:
         return release
     clauses = re.sub(r"(?<=[\w*])\s+(?=[<>=!~])", ",", f"=={text}" if re.fullmatch(r"v?[\d.]+\.\*", text) else text)
     try:
-        if specifiers := sorted(map(str, SpecifierSet(clauses))):
+        if "===" not in clauses and (specifiers := sorted(map(str, SpecifierSet(clauses)))):
             return ",".join(specifiers)
     except InvalidSpecifier:
         pass
