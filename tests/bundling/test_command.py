@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from support.local_index import LocalIndex, build_wheel
 from uv import find_uv_bin
 
 from pinmatrix import paths
@@ -11,10 +12,10 @@ from pinmatrix.bundling import inventory, tool
 from pinmatrix.bundling.inventory import Inventory
 from pinmatrix.bundling.unpack import open_bundle
 from pinmatrix.cli import main
+from pinmatrix.compat.stage import check_api
 from pinmatrix.locking.fetch import fetch_model
 from pinmatrix.locking.stage import lock_cells
 from pinmatrix.matrix.plan import load_plan, repro_path
-from support.local_index import LocalIndex, build_wheel
 
 PYTHON = "{}.{}".format(*sys.version_info)
 TOKEN = "a-token-for-this-index"
@@ -62,7 +63,7 @@ def index(tmp_path, monkeypatch):
         index.add("torch", "2.11.0")
         index.add("ninja", "1.13.0")
         index.add("flashinfer-python", "0.6.0", requires=["torch"])
-        index.add("flashinfer-python", "0.6.1", requires=["torch"])
+        index.add("flashinfer-python", "0.6.1", requires=["torch"], files={"flashinfer/__init__.py": ""})
         index.add("vllm", "0.26.0", requires=["torch", "flashinfer-python==0.6.1"])
         yield index
 
@@ -112,6 +113,7 @@ def test_the_chosen_cells_load_lock_and_fetch_on_an_offline_host(index, arrive, 
     assert repro_path(kernels, kernels.cells[0].variant.checks.repros[0]).read_text() == "pass\n"
     locked = lock_cells(serving, serving.cells[:1])
     assert not locked.errors | locked.unreachable
+    assert [seen.state for seen in check_api(serving.cells[:1]).values()] == ["ok"]
     assert (fetch_model(serving, locked.models["./weights", None]) / "model.safetensors").read_text() == "weights"
     assert len(list(paths.cache("models").iterdir())) == 1
     assert {"vllm-0.26.0", "torch-2.11.0", "flashinfer_python-0.6.0"} <= set(wheels(bundle))

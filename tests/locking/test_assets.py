@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support.local_hub import MODEL, LocalHub
 
 from pinmatrix import paths
 from pinmatrix.errors import HostError, InputError
@@ -15,7 +16,6 @@ from pinmatrix.locking.fetch import fetch_data, fetch_model
 from pinmatrix.locking.hub import serving_files
 from pinmatrix.matrix.model import Cell, Checks, Drift, Environment, Eval, Knobs, Plan, Source, Variant
 from pinmatrix.upstream.datasets import DATA_SETS
-from support.local_hub import MODEL, LocalHub
 
 SHARED = Path(__file__).parents[3] / "shared"
 SERVED = {"config.json": b"{}", "model.safetensors": b"w" * (2 << 20), "tokenizer.json": b"[]"}
