@@ -89,6 +89,12 @@ def test_a_third_packages_limit_on_a_companion_gives_way_last(index, tmp_path):
     assert "for every package" not in made.overrides[-1]
 
 
+def test_a_conflict_over_a_companion_says_whose_need_it_is(index, tmp_path):
+    index.add("flashinfer-python", "0.7.0", requires=["apache-tvm-ffi==0.2"], uploaded="2026-09-20")
+    conflict = lock(write_matrix(tmp_path, "0.7.0")).pairs[NEWER].conflict
+    assert conflict.endswith("It is FlashInfer that needs apache-tvm-ffi==0.2.")
+
+
 def test_cubins_none_drops_the_cubin_package(index, tmp_path):
     made = lock(write_matrix(tmp_path, "pinned", rest='[environment]\ncubins = "none"')).pairs[PINNED]
     assert "flashinfer-cubin" not in made.packages

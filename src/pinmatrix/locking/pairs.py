@@ -85,6 +85,8 @@ class PairResolver:
                     continue
                 notes = (f"{line} for every package (another package also limits a companion)" for line in overrides)
                 return replace(lock, packages=packages, overrides=(*lock.overrides, *notes))
+        if loosened:  # uv would blame vLLM for requirements that were FlashInfer's
+            conflict = f"{conflict} It is FlashInfer that needs {' and '.join(loosened)}."
         return replace(lock, conflict=conflict)
 
     def _release(self, project: str, version: str, *, yanked_is_fine: bool) -> index.Release:
