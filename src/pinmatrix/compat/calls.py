@@ -28,7 +28,7 @@ class Calls(Expressions):
         arguments = [self.value(argument) for argument in node.args]
         keywords = [self.value(keyword.value) for keyword in node.keywords]
         if name == "dict" and not arguments:
-            return self._dict([k.arg and ast.Constant(k.arg) or None for k in node.keywords], keywords)
+            return self._dict(_keyword_keys(node), keywords)
         if name == "partial" and arguments:
             given = ast.Call(node.func, node.args[1:], node.keywords, lineno=node.lineno)
             self._note_call(arguments[0], given, keywords, unfinished=True)
@@ -66,9 +66,7 @@ class Calls(Expressions):
 
     def _container_method(self, node: ast.Call, method: ast.Attribute, base: Value, arguments: list[Value]) -> Value:
         if base.keys is not None and isinstance(method.value, ast.Name) and method.attr not in ("get", "items"):
-            more = self._dict(
-                [k.arg and ast.Constant(k.arg) or None for k in node.keywords], [UNKNOWN] * len(node.keywords)
-            )
+            more = self._dict(_keyword_keys(node), [UNKNOWN] * len(node.keywords))
             added = [value.keys for value in [more, *arguments]] if method.attr == "update" else [None]
             keys = None if None in added else base.keys + tuple(key for some in added for key in some or ())
             self.names[method.value.id] = base._replace(keys=keys)
@@ -141,6 +139,10 @@ class Calls(Expressions):
             rest = [(k, value) for k, value in zip(node.keywords, keywords, strict=True) if k.arg not in taken]
             passed = ast.Call(node.func, node.args, [keyword for keyword, _ in rest], lineno=node.lineno)
             self._note_call(forward, passed, [value for _, value in rest])
+
+
+def _keyword_keys(node: ast.Call) -> list[ast.expr | None]:
+    return [ast.Constant(keyword.arg) if keyword.arg else None for keyword in node.keywords]
 
 
 def is_method(scope: Scope) -> bool:

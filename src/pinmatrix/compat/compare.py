@@ -12,6 +12,7 @@ class Comparer:
     """Compares any number of vLLMs with one FlashInfer. Most uses recur from release to release."""
 
     def __init__(self, surface: Surface) -> None:
+        self.version = surface.version
         self._lookup = Lookup(surface)
         self._fits: dict[tuple[Target, Call | None], Fit] = {}
 
@@ -27,6 +28,4 @@ class Comparer:
             if result.problems:
                 guarded = use.caught or any(self._lookup.find(probe).kind == "missing" for probe in use.probes)
                 findings += [Finding(use, problem, guarded) for problem in result.problems]
-        return Comparison(
-            vllm.version, self._lookup.surface.version, tuple(findings), vllm.count, len(unanalysed) + vllm.unreadable
-        )
+        return Comparison(vllm.version, self.version, tuple(findings), vllm.count, len(unanalysed) + vllm.unreadable)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pinmatrix.compat.scenarios import ALL, where_capability, with_setting
 from pinmatrix.compat.syntax import last_name
 from pinmatrix.compat.values import FALSE, TRUE, Value, true_in
-from pinmatrix.upstream.features import MEANINGS
+from pinmatrix.upstream.features import CORE, MEANINGS, SHARED, SIGNATURE_TESTS
 
 EXTRA = Value(true=with_setting("extra"))
 TRTLLM_GEN = where_capability(lambda capability: capability // 10 == 10) & with_setting("cubins")
@@ -33,8 +33,9 @@ _OPERATORS: dict[type[ast.cmpop], Callable[[int, int], bool]] = {
 
 
 @functools.cache
-def meaning_of(name: str) -> str | None:
-    return next((meaning for pattern, meaning in MEANINGS if re.search(pattern, name)), None)
+def meaning_of(name: str, feature: str) -> str | None:
+    meanings = (*(MEANINGS if feature in (*CORE, SHARED) else ()), (SIGNATURE_TESTS, "extra"))
+    return next((meaning for pattern, meaning in meanings if re.search(pattern, name)), None)
 
 
 def truth_of(meaning: str, trtllm: int) -> Value:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
-from pinmatrix.compat.verdict import within
+from pinmatrix.compat.verdict import release_of, within
 from pinmatrix.upstream.cuda import RUNTIMES, driver_needed, toolkit_needed, torch_cuda
 from pinmatrix.upstream.features import COMPANIONS, REFUSES_COMPANIONS
 
@@ -41,17 +41,10 @@ def breaches(
     ]
 
 
-def _public(version: str) -> object:
-    try:
-        return Version(Version(version).public)
-    except InvalidVersion:
-        return version
-
-
 def _companions(packages: dict[str, str]) -> Iterator[Breach]:
     own = packages.get("flashinfer-python")
     for name in COMPANIONS:
-        if own and name in packages and _public(packages[name]) != _public(own):
+        if own and name in packages and release_of(packages[name]) != release_of(own):
             refused = within(own, REFUSES_COMPANIONS)
             effect = "the import of FlashInfer will refuse it" if refused else "FlashInfer will ignore it"
             message = f"{name} is {packages[name]} and flashinfer-python is {own}: {effect}"

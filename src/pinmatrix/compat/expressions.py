@@ -24,7 +24,7 @@ from pinmatrix.compat.values import (
     any_of,
     either,
 )
-from pinmatrix.upstream.features import CORE, SHARED, TRTLLM_GATE
+from pinmatrix.upstream.features import TRTLLM_GATE
 
 _LONGEST_TARGET = 9
 _CONTAINERS = {"list", "List", "dict", "Dict", "Sequence", "Mapping", "defaultdict"}
@@ -54,7 +54,6 @@ class Expressions:
         self.probed: Targets = NONE  # all that this scope tests for
         self.catches_missing = False  # inside a try that survives a missing module or name
         self.shared: dict[Target, Targets] = {}  # attributes and arguments, for other scopes to read
-        self._has_meanings = scope.feature in (*CORE, SHARED)
 
     def call(self, node: ast.Call) -> Value:
         raise NotImplementedError
@@ -161,7 +160,7 @@ class Expressions:
         return Value(held(item.refs))
 
     def with_meaning(self, name: str, value: Value) -> Value:
-        meaning = conditions.meaning_of(name) if self._has_meanings else None
+        meaning = conditions.meaning_of(name, self.scope.feature)
         if meaning is None:
             return value
         gate = (

@@ -32,6 +32,7 @@ _TABLES = key_of(
     features.IMPORTED_AT_START_UP,
     features.ARCH_GATES,
     features.MEANINGS,
+    features.SIGNATURE_TESTS,
     features.TRTLLM_GATE,
 )
 NAMES = {"vllm": "vLLM", "flashinfer": "FlashInfer"}

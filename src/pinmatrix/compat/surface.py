@@ -49,10 +49,10 @@ class Surface:
 def index_flashinfer(tree: Tree) -> Surface:
     paths = {module_name(path): path for path in sorted(tree.paths, key=lambda path: (len(path), path))}
     modules: dict[str, str] = {}
-    pending = [name for name, path in paths.items() if path.count("/") <= ALWAYS_READ]
-    seen = set(pending)
-    while pending:
-        name = pending.pop()
+    # A package comes before its modules, so those that it exports whole are known when they are read.
+    pending = sorted(name for name, path in paths.items() if path.count("/") <= ALWAYS_READ)
+    seen, starred = set(pending), set()
+    for name in pending:
         source = tree.files.get(paths[name])
         parsed = None if source is None else parse(source)
         if source is None or parsed is None:
@@ -60,11 +60,12 @@ def index_flashinfer(tree: Tree) -> Surface:
         module = _Reader(paths[name], source).module(parsed)
         modules[name] = json.dumps(module, separators=(",", ":"))
         exported = set(module["stars"])
-        if paths[name].endswith("/__init__.py"):
+        starred |= exported
+        if paths[name].endswith("/__init__.py") or name in starred:
             exported |= {entry["module"] for entry in module["names"].values() if entry["kind"] == "import"}
         fresh = (exported & paths.keys()) - seen
         seen |= fresh
-        pending += fresh
+        pending += sorted(fresh)
     return Surface(tree.version, tree.python, paths, modules)
 
 

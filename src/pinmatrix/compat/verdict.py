@@ -16,16 +16,20 @@ from pinmatrix.upstream import features
 from pinmatrix.upstream.features import ATTENTION, CORE
 from pinmatrix.upstream.knobs import asked_backends
 
+MAIN_ARCHS = ("sm90", "sm100")
 _NEWEST = Version("9999")
 
 
-def within(version: str, specifier: str) -> bool:
-    """A checkout with no version counts as newer than every release."""
+def release_of(version: str) -> Version:
+    """A checkout, which has no version, counts as newer than every release."""
     try:
-        release = Version(Version(version).public)
+        return Version(Version(version).public)
     except InvalidVersion:
-        release = _NEWEST
-    return SpecifierSet(specifier).contains(release, prereleases=True)
+        return _NEWEST
+
+
+def within(version: str, specifier: str) -> bool:
+    return SpecifierSet(specifier).contains(release_of(version), prereleases=True)
 
 
 @functools.cache

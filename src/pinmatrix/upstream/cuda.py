@@ -26,9 +26,10 @@ def torch_cuda(packages: dict[str, str]) -> str | None:
     majors = [major for major, name in RUNTIMES.items() if name in packages]
     # Where two runtimes are installed, cuSPARSELt tells them apart: only torch asks for it.
     majors = [major for major in majors if f"nvidia-cusparselt-cu{major}" in packages] or majors
-    if not majors:
+    found = packages[RUNTIMES[max(majors)]] if majors else packages.get("cuda-toolkit")
+    if found is None:
         return None
-    runtime = Version(packages[RUNTIMES[max(majors)]])
+    runtime = Version(found)
     return f"{runtime.major}.{runtime.minor}"
 
 

@@ -55,6 +55,9 @@ MEANINGS = (
     (r"^causal$", "usual"),
 )
 
+# In any file, a name that stands for vLLM's own look at one of FlashInfer's signatures.
+SIGNATURE_TESTS = r"^_\w*supports_|^supports_kw$"
+
 # The function that says where decoding can go through FlashInfer's TRT-LLM entry points.
 TRTLLM_GATE = ("vllm.utils.flashinfer", "supports_trtllm_attention")
 
@@ -105,6 +108,9 @@ ASKS = (
 
 # Major compute capabilities on which vLLM picks the FlashInfer backend by itself.
 DEFAULT_BACKEND_MAJORS = (10,)
+
+# The oldest releases in the grid.
+GRID_FROM = {"vllm": "0.10.0", "flashinfer": "0.2.8"}
 
 # The vLLM releases that require flashinfer-cubin, and the FlashInfer releases that have it on the index.
 REQUIRES_CUBINS = ">=0.19.0,<0.26.0"

@@ -1,0 +1,138 @@
+"""``pinmatrix check``"""
+
+from __future__ import annotations
+
+import argparse
+import re
+import shutil
+from collections.abc import Sequence
+
+from pinmatrix.cli.common import add_matrix_argument, load_selection
+from pinmatrix.compat import catalogue, grid, grid_text, pair_text
+from pinmatrix.compat.installed import read_environment
+from pinmatrix.compat.pair import PairReport, check_installed, check_pair
+from pinmatrix.compat.stage import Host, check_api, check_environment
+from pinmatrix.errors import InputError
+from pinmatrix.matrix.arch import normalise_arch
+from pinmatrix.matrix.model import Cell, Plan
+from pinmatrix.progress import log
+from pinmatrix.store.records import Cause, CellPlan, Observation, StoredCell
+
+_EXIT_CODES = {"fail": 1, "error": 3, "not-run": 0}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_matrix_argument(parser)
+    parser.add_argument("--vllm", metavar="V", help="check one pair: a release, latest, or the folder of a checkout")
+    parser.add_argument("--flashinfer", metavar="F", help="the same for FlashInfer, or pinned (the default)")
+    parser.add_argument("--env", metavar="PYTHON", help="check the environment of this interpreter, and this host")
+    parser.add_argument("--grid", action="store_true", help="check every vLLM release against every FlashInfer release")
+    parser.add_argument(
+        "--arch",
+        action="append",
+        default=[],
+        help="for a pair or an environment; may be repeated (default: hopper and blackwell, or with --env this host's)",
+    )
+    parser.add_argument("--driver", metavar="VERSION", help="the NVIDIA driver to check against, such as 535")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    _refuse_conflicts(args)
+    archs = list(dict.fromkeys(map(normalise_arch, args.arch)))
+    if args.grid:
+        made = grid.make_grid()
+        print(grid.render_json(made) if args.json else grid_text.render_text(made))
+        return int(bool(made.broken_pins))
+    if args.env is not None:
+        report = _check_this_host(args.env, archs, args.driver)
+    elif args.vllm is not None:
+        report = check_pair(args.vllm, args.flashinfer or "pinned", archs, args.driver)
+    else:
+        return _check_matrix(args)
+    print(pair_text.render_json(report) if args.json else pair_text.render_text(report))
+    return _EXIT_CODES[report.status]
+
+
+def _refuse_conflicts(args: argparse.Namespace) -> None:
+    modes = {"a matrix": args.matrix or args.only, "--vllm": args.vllm, "--env": args.env, "--grid": args.grid}
+    given = [name for name, value in modes.items() if value]
+    if len(given) > 1:
+        raise InputError(f"{given[0]} and {given[1]} are different checks; give one of them")
+    if "" in (args.vllm, args.flashinfer, args.env):
+        raise InputError("--vllm, --flashinfer and --env each need a value that is not empty")
+    if args.flashinfer and not args.vllm:
+        raise InputError("--flashinfer needs --vllm")
+    if args.arch and not (args.vllm or args.env):
+        raise InputError("--arch goes with --vllm or --env; a matrix and the grid have their own archs")
+    if args.driver is not None and args.grid:
+        raise InputError("--driver does not go with --grid")
+    if args.driver is not None and not re.fullmatch(r"[0-9]{3}(\.[0-9]+)*", args.driver):
+        raise InputError(f"{args.driver!r} is not a driver version; write one such as 535 or 580.65.06")
+
+
+def _check_this_host(python: str, archs: Sequence[str], driver: str | None) -> PairReport:
+    from pinmatrix.runtimes.gpus import find_gpus
+    from pinmatrix.runtimes.venv import find_nvcc, nvcc_release
+
+    installed = read_environment(python)
+    gpus = [] if archs and driver else find_gpus()
+    ninja = "ninja" in installed.packages or shutil.which("ninja") is not None
+    host = Host(driver or (gpus[0].driver if gpus else None), nvcc_release(find_nvcc()), ninja)
+    return check_installed(installed, archs or sorted({gpu.arch for gpu in gpus}), host)
+
+
+def _check_matrix(args: argparse.Namespace) -> int:
+    from pinmatrix.judging.outcome import exit_code, last_line
+    from pinmatrix.judging.verdicts import judge
+    from pinmatrix.reports.formats import render
+    from pinmatrix.reports.terminal import print_tables
+
+    plan, cells = load_selection(args)
+    api = check_api(cells, plan.environment)
+    not_run = Cause("not-reached", "pinmatrix check runs nothing")
+    environments = _environments(plan, cells, args.driver)
+    stored = []
+    for cell in cells:
+        static = tuple(seen[cell.id] for seen in (api, environments) if cell.id in seen)
+        stored.append(StoredCell(CellPlan(cell, str(plan.path), static=static, not_run=not_run)))
+    verdicts = judge(stored)
+    if args.json:
+        print(render(verdicts, "json").rstrip("\n"))
+        log.info("%s", last_line(verdicts))
+    else:
+        print_tables(verdicts)
+        if api:
+            print(_summary(list(api.values())))
+        print(last_line(verdicts))
+    return exit_code(verdicts, strict=False)
+
+
+def _summary(api: Sequence[Observation]) -> str:
+    unavailable = sorted({feature for seen in api for feature in seen.figures.get("unavailable", ())})
+    unanalysed = max(seen.figures.get("unanalysed", 0) for seen in api)
+    line = f"Up to {unanalysed} uses of FlashInfer in a pair could not be fully analysed."
+    if unavailable:
+        line += f"\nUnavailable in some pairs: {', '.join(unavailable)}."
+    return line + "\nFor every finding of one pair: pinmatrix check --vllm V --flashinfer F\n"
+
+
+def _environments(plan: Plan, cells: Sequence[Cell], driver: str | None) -> dict[str, Observation]:
+    """By cell id: the rules, on the locks that exist, or else on what vLLM declares if there is a driver to check."""
+    from pinmatrix.locking.lockfile import read_lock
+    from pinmatrix.locking.stage import lock_path
+
+    locks = {pair: read_lock(path) for pair in {c.pair for c in cells} if (path := lock_path(plan, pair)).is_file()}
+    releases = {cell.vllm.release for cell in cells if driver and cell.vllm and cell.pair not in locks}
+    declared = {release: catalogue.declared_packages(release) for release in releases}
+    seen = {}
+    for cell in cells:
+        lock = locks.get(cell.pair)
+        if lock and lock.conflict:
+            seen[cell.id] = Observation("lock", "lock", "unresolvable", "static", Cause("conflict", lock.conflict))
+        elif lock or cell.vllm:
+            packages = lock.versions if lock else declared.get(cell.vllm.release if cell.vllm else "", {})
+            found = check_environment(cell, packages, plan.environment.python, Host(driver))
+            if packages or found.state != "ok":
+                seen[cell.id] = found
+    return seen
