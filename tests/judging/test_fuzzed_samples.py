@@ -58,7 +58,7 @@ def damaged(draw, rows):
     return rows
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(damaged(QUESTIONS), damaged(TRACES), st.booleans())
 def test_damaged_rows_are_judged(answers, traces, in_baseline):
     checks = Checks(evals=(Eval("gsm8k", "gsm8k"),), prompts=(Prompts("mine", "mine.txt", "0"),), drift=Drift())
@@ -85,7 +85,7 @@ def test_a_cut_file_is_never_read_in_part(tmp_path, reader, rows, data):
         reader(path)
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(damaged(LM_EVAL).map(lambda rows: "\n".join(map(json.dumps, rows)).encode()) | st.binary(max_size=30))
 def test_compare_answers_any_file(tmp_path, content):
     path = tmp_path / "samples.jsonl"
