@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from pinmatrix.matrix.model import Cell
@@ -100,7 +101,8 @@ def main() -> None:
     rows = []
     for cells, evals in ((1_000, False), (10_000, False), (1_000, True)):
         with tempfile.TemporaryDirectory() as name:
-            write_results(Path(name), cells, evals)
+            with ProcessPoolExecutor(1) as writer:  # a command's peak memory would count this process's too
+                writer.submit(write_results, Path(name), cells, evals).result()
             formats = () if evals else ("md", "json", "html")
             reports = ["report results", *(f"report results --format {format}" for format in formats)]
             for command, expected in (("plan speed.toml", 0), *((report, 1) for report in reports)):

@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
-from pinmatrix.store.records import Cause
 from support import report_samples as samples
 from support.stored import make_cell, run, seen, stored
 
@@ -17,6 +16,7 @@ from pinmatrix.judging.verdicts import judge
 from pinmatrix.reports.formats import FORMATS, render
 from pinmatrix.reports.logs import excerpt
 from pinmatrix.reports.markdown import LIMIT
+from pinmatrix.store.records import Cause
 
 SCHEMA = json.loads((Path(__file__).parents[2] / "docs" / "report.schema.json").read_text())
 GITHUB = MarkdownIt("commonmark").enable("table")

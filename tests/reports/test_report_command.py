@@ -6,6 +6,7 @@ from support.report_samples import BROKEN, CLEAN, NO_GPU, write_serving
 from support.stored import make_cell, run, seen, write
 
 from pinmatrix.cli import main
+from pinmatrix.compat.grid import Break, Grid, Row, render_json
 from pinmatrix.matrix.plan import load_plan
 
 CELL = make_cell()
@@ -64,6 +65,18 @@ def test_a_matrix_judges_the_results_again(call, tmp_path):
     assert (code, "the results are of: demo" in err) == (2, True)
 
 
+def test_the_grid_is_shown_and_leaves_the_outcome_alone(call, tmp_path):
+    squares = [Break("start-up", "autotune has no cache", True, False), None]
+    grid = Grid(["0.6.6", "0.6.14"], [Row("0.26.0", "0.6.14", {"sm90": squares})])
+    (tmp_path / "grid.json").write_text(render_json(grid))
+    write(tmp_path, CELL, PASS)
+    code, out, _ = call("report", tmp_path, "--grid", tmp_path / "grid.json", "--strict")
+    assert (code, out.splitlines()[-1]) == (0, "1 cell proven, 0 not proven")
+    assert "▲ static fail  ○ checked*" in out
+    assert "pinmatrix check --vllm 0.26.0 --flashinfer 0.6.6" in out
+    assert call("report", "--grid", tmp_path / "grid.json")[1].splitlines()[-1].startswith("0 cells proven, 2 not")
+
+
 def test_output_is_a_file_or_the_folder_of_a_site(call, tmp_path):
     write_serving(tmp_path / "results")
     for format, name in (("md", "new/table.md"), ("html", "page.html"), ("html", "site")):
@@ -86,6 +99,7 @@ def test_output_is_a_file_or_the_folder_of_a_site(call, tmp_path):
         ("report results --output x", "--output needs --format"),
         ("report results --format md --output empty", "is a folder"),
         ("report results --format html --output file", "is not a folder"),
+        ("report results --grid file", "is not a grid"),
         ("diff empty results", "no results in empty"),
     ],
 )

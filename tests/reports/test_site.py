@@ -91,6 +91,7 @@ def test_the_first_screen_answers_the_question(visit, site):
     page.reload()
     expect(answer).to_contain_text("checked without a GPU")
     expect(answer).not_to_contain_text("passed")
+    expect(answer).to_contain_text("cannot serve: MoE")
     expect(page.locator("#options button")).to_have_text(["○ 0.7.1 to 0.7.19", "▲ 0.7.0"])
 
 

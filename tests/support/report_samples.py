@@ -16,7 +16,7 @@ NO_GPU = Cause("no-gpu", "this host has no sm100 GPU")
 AUTOTUNE = "autotune() got an unexpected keyword argument 'cache'"
 HOSTILE = "=cmd|' /C calc'!A0 </script><img src=x onerror=document.title=1> `@all` [a](b) \x1b[31m\x00\u202e [red]&"
 LOCK, DOCKERFILE = "vllm==0.26.0 --hash=sha256:00\n", "FROM example\nRUN true\n"
-CLEAN = (seen("api"), seen("environment"), seen("lock"))
+CLEAN = (seen("api", figures={"unavailable": {"MoE": 2}}), seen("environment"), seen("lock"))
 BROKEN = (seen("api", "failed", why="api", message=AUTOTUNE),)
 GSM8K = Checks(evals=(Eval("gsm8k", "gsm8k"),))
 

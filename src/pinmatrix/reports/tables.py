@@ -125,7 +125,7 @@ def lay_out(verdicts: Iterable[CellVerdict]) -> list[Table]:
     """One table for each matrix, arch and variant. Many variants over few versions share one."""
     tables = []
     for (matrix, arch), group in grouped(in_order(verdicts), lambda v: (v.plan.cell.matrix, v.plan.cell.arch)).items():
-        title = f"{matrix} on {arch_title(arch)}"
+        title = f"{'No-GPU grid' if from_grid(group[0].plan) else matrix} on {arch_title(arch)}"
         variants = grouped(group, lambda verdict: verdict.plan.cell.variant.name)
         if len(variants) >= FEW >= len({verdict.plan.cell.vllm for verdict in group}):
             tables.append(_table(title, variants))

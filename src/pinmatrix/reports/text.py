@@ -51,7 +51,8 @@ def rerun_command(plan: CellPlan, *, published: bool = False) -> str:
     """A published command names an absolute matrix file by its last part only."""
     cell = plan.cell
     if cell.vllm and from_grid(plan):
-        return shlex.join(["pinmatrix", "check", "--vllm", cell.vllm.release, "--flashinfer", cell.flashinfer.release])
+        pair = ["--vllm", cell.vllm.release, "--flashinfer", cell.flashinfer.release]
+        return shlex.join(["pinmatrix", "check", *pair, "--arch", cell.arch])
     path = PurePath(plan.matrix_file)
     matrix = path.name if published and path.is_absolute() else plan.matrix_file
     return one_line(shlex.join(["pinmatrix", "run", matrix, "--only", cell.id, "--rerun"]))

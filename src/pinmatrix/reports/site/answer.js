@@ -56,10 +56,10 @@ function warning(title, items) {
 function otherFailures(failures) {
   const item = (cell) => html("li", {}, cellLink(cell, `${cell.matrix}, ${cell.variant}`), `: ${causeOf(cell)}`);
   const known = failures.filter((cell) => cell.entry.known).map(item);
+  const summary = html("summary", {}, `Known failures in other variants: ${known.length}`);
   return [
     warning("This pair fails in other variants", failures.filter((cell) => !cell.entry.known).map(item)),
-    known.length > 0 &&
-      html("details", {}, html("summary", {}, `Known failures in other variants: ${known.length}`), html("ul", {}, known)),
+    known.length > 0 && html("details", {}, summary, html("ul", {}, known)),
   ];
 }
 
@@ -87,6 +87,7 @@ function recommendation(advice) {
     ),
     evidence(option),
     installHelp(cell),
+    cell.checks.map(unavailable),
     warning("Kernel faults seen on a GPU", faults.map((fault) => faultItem(fault, advice))),
     otherFailures(option.failures.map((number) => cells[number])),
   ];

@@ -41,6 +41,7 @@ def _check(verdict: CellVerdict, check: CheckVerdict) -> dict[str, Any]:
             "cause": check.cause and reason(check),
             "summary": check.summary,
             "notes": check.notes,
+            "unavailable": check.name == "api" and list(check.figures.get("unavailable", ())),
             "difference": check.difference and finite(vars(check.difference)),
             "figures": None if check.summary else finite(check.figures),
             "link": check.link if check.link and re.match(r"https?://", check.link) else None,

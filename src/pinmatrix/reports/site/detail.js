@@ -29,12 +29,18 @@ function folded(title, text, open = false) {
   return html("details", open ? { open: "" } : {}, html("summary", {}, title), html("pre", { tabindex: 0 }, text));
 }
 
+function unavailable(check) {
+  const features = check.unavailable?.join(", ");
+  return features && html("p", { class: "aside" }, `Optional calls that this FlashInfer cannot serve: ${features}.`);
+}
+
 function checkItem(check) {
   return html(
     "li",
     {},
     html("div", { class: "heading" }, html("strong", {}, check.name), badge(check.entry)),
     [check.cause, check.summary].map((line) => line && html("p", {}, line)),
+    unavailable(check),
     (check.notes ?? []).map((note) => html("p", { class: "aside" }, note)),
     check.link && html("p", { class: "aside" }, html("a", { href: check.link, rel: "noreferrer" }, check.link)),
     check.difference && differencePlot(check.difference),

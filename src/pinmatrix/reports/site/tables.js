@@ -33,11 +33,9 @@ function squareButton({ cell, entry }, row, wide) {
   const mark = markOf(entry);
   const meaning = `${withFlags(mark.meaning, entry)}${entry.pinned ? ", vLLM's own pin" : ""}`;
   const label = `${row.labels.join(" ")} with FlashInfer ${cell.flashinfer}: ${meaning}`;
-  return html(
-    "button",
-    { type: "button", class: markClass(entry), tabindex: -1, "data-cell": cell.number, "aria-label": label, title: label },
-    wide ? mark.symbol : withFlags(`${mark.symbol} ${mark.word}`, entry),
-  );
+  const attributes = { class: markClass(entry), "data-cell": cell.number, "aria-label": label, title: label };
+  const words = wide ? mark.symbol : withFlags(`${mark.symbol} ${mark.word}`, entry);
+  return html("button", { type: "button", tabindex: -1, ...attributes }, words);
 }
 
 function drawTable(box) {
@@ -67,10 +65,11 @@ function drawTable(box) {
 
 function drawLegend(entries) {
   const used = new Set(entries.map((entry) => entry.mark));
+  const marks = Object.values(data.marks).filter((mark) => used.has(mark.key));
   const item = (kind, symbol, meaning) => html("li", {}, html("span", { class: kind }, symbol), meaning);
   setChildren(
     byId("legend"),
-    Object.values(data.marks).map((mark) => used.has(mark.key) && item(markClass({ mark: mark.key }), mark.symbol, mark.meaning)),
+    marks.map((mark) => item(markClass({ mark: mark.key }), mark.symbol, mark.meaning)),
     entries.some((entry) => entry.pinned) && item("mark pinned", "", data.signs.pinned),
     entries.some((entry) => entry.bare) && item("mark", "†", data.signs.bare),
   );
@@ -100,7 +99,8 @@ function drawTables() {
     else approach.observe(boxes[index]);
     squares += table.rows.length * table.columns.length;
   });
-  drawLegend(tables.flatMap((table) => table.rows.flatMap((row) => row.squares.filter(Boolean).map((square) => square.entry))));
+  const rows = tables.flatMap((table) => table.rows);
+  drawLegend(rows.flatMap((row) => row.squares.filter(Boolean).map((square) => square.entry)));
 }
 
 // Each table is one stop for the Tab key, and the arrow keys move inside it.
