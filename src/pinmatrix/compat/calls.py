@@ -45,15 +45,16 @@ class Calls(Expressions):
         texts = [text_of(argument) for argument in node.args[:2]]
         if name in ("getattr", "hasattr") and len(texts) == 2:
             base = self.value(node.args[0])
-            if texts[1] is None:
+            asked = (texts[1],) if texts[1] else self.value(node.args[1]).strings
+            if not asked:
                 self.scope.unreadable += name == "getattr" and any(map(is_flashinfer, base.refs))
                 return UNKNOWN
-            found = self.attribute(base, texts[1])
+            found = any_of(self.attribute(base, attribute) for attribute in asked)
             if name == "getattr" and len(node.args) == 2:
                 self.note(found, None, node.lineno)
                 return found
             probe = self.probe(found.refs)
-            return self.with_meaning(texts[1], probe) if name == "getattr" else probe._replace(refs=NONE)
+            return self.with_meaning(asked[0], probe) if name == "getattr" else probe._replace(refs=NONE)
         if not (texts and texts[0] and is_module(texts[0]) and _IMPORTS_BY_NAME.search(name)):
             return None
         refs = frozenset({tuple(".".join(filter(None, texts)).split("."))})

@@ -102,6 +102,8 @@ class Expressions:
             case ast.Tuple([first, second]) if is_module(text_of(first)) and (name := text_of(second) or ""):
                 self.probed |= {(*str(text_of(first)).split("."), name)}  # a row in a table of required names
                 return UNKNOWN
+            case ast.Tuple(items) | ast.List(items) if items and all(map(text_of, items)):
+                return Value(strings=tuple(str(text_of(item)) for item in items))
             case ast.List(items):
                 return Value(held(any_of([self.value(item) for item in items]).refs))
             case ast.ListComp() | ast.SetComp() | ast.GeneratorExp() | ast.DictComp():
@@ -154,10 +156,14 @@ class Expressions:
     def _comprehension(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> Value:
         outside = dict(self.names)
         for generator in node.generators:
-            self.assign(generator.target, Value(taken_out(self.value(generator.iter).refs)))
+            self.assign(generator.target, self.item_of(generator.iter))
         item = self.value(node.value if isinstance(node, ast.DictComp) else node.elt)
         self.names = outside
         return Value(held(item.refs))
+
+    def item_of(self, iterable: ast.expr) -> Value:
+        value = self.value(iterable)
+        return Value(taken_out(value.refs), strings=value.strings)
 
     def with_meaning(self, name: str, value: Value) -> Value:
         meaning = conditions.meaning_of(name, self.scope.feature)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -89,11 +90,11 @@ def render_json(grid: Grid) -> str:
         for row in grid.rows
     ]
 
-    def lines(items: list[dict[str, object]]) -> str:
+    def lines(items: Iterable[object]) -> str:
         return ",\n".join(json.dumps(item, separators=(",", ":")) for item in items)
 
     head = f'"schema":{SCHEMA},\n"flashinfer":{json.dumps(grid.flashinfer, separators=(",", ":"))}'
-    return f'{{{head},\n"breaks":[\n{lines([asdict(square) for square in found])}],\n"rows":[\n{lines([*rows])}]}}'
+    return f'{{{head},\n"breaks":[\n{lines(map(asdict, found))}],\n"rows":[\n{lines(rows)}]}}'
 
 
 def _parse(text: bytes, path: Path) -> Grid:

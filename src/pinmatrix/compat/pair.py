@@ -71,7 +71,8 @@ def _report(comparison: Comparison, archs: Sequence[str]) -> PairReport:
 def _breaches(
     packages: dict[str, str], python: str | None, ranges: dict[str, str | None], archs: Sequence[str], host: Host
 ) -> tuple[Breach, ...]:
-    found = (breach for arch in [*archs] or [None] for breach in breaches(packages, python, ranges, arch, host))
+    each: Sequence[str | None] = archs or (None,)
+    found = (breach for arch in each for breach in breaches(packages, python, ranges, arch, host))
     return tuple(dict.fromkeys(found))
 
 

@@ -70,12 +70,11 @@ def check_environment(cell: Cell, packages: dict[str, str], python: str, host: H
 
 def cache_files(cells: Sequence[Cell]) -> list[Path]:
     """The cached indexes that these cells need offline. Any that are missing are made now."""
-    files = {}
-    for cell in cells:
-        if cell.vllm:
-            files[index_path("vllm", cell.vllm.release)] = vllm_index, cell.vllm.release
-            files[index_path("flashinfer", cell.flashinfer.release)] = flashinfer_index, cell.flashinfer.release
-    for path, (make, release) in files.items():
-        if not path.is_file():
-            make(release)
+    pairs = [(cell.vllm.release, cell.flashinfer.release) for cell in cells if cell.vllm]
+    files = set()
+    for pair in pairs:
+        for package, release in zip(NAMES, pair, strict=True):
+            files.add(path := index_path(package, release))
+            if not path.is_file():
+                (vllm_index if package == "vllm" else flashinfer_index)(release)
     return sorted(files)

@@ -13,6 +13,7 @@ A module is ``{"names", "stars", "lazy"}``. A name's entry has a ``kind`` and a 
 from __future__ import annotations
 
 import ast
+import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -37,6 +38,9 @@ ALWAYS_READ = 2  # files deeper than this are read only if a package exports som
 _SELF_ATTRIBUTE = re.compile(rb"\bself\.(\w+)")
 _COMPILED_CALL = re.compile(rb"\bself\.\w*module\.\w+\(")
 
+# The last reading of each path. The grid goes through the releases in order, and most files stay the same.
+_latest: dict[str, tuple[bytes, str | None]] = {}
+
 
 @dataclass(frozen=True)
 class Surface:
@@ -53,12 +57,10 @@ def index_flashinfer(tree: Tree) -> Surface:
     pending = sorted(name for name, path in paths.items() if path.count("/") <= ALWAYS_READ)
     seen, starred = set(pending), set()
     for name in pending:
-        source = tree.files.get(paths[name])
-        parsed = None if source is None else parse(source)
-        if source is None or parsed is None:
+        text = _read_module(paths[name], tree.files.get(paths[name]))
+        if text is None:
             continue
-        module = _Reader(paths[name], source).module(parsed)
-        modules[name] = json.dumps(module, separators=(",", ":"))
+        modules[name], module = text, json.loads(text)
         exported = set(module["stars"])
         starred |= exported
         if paths[name].endswith("/__init__.py") or name in starred:
@@ -67,6 +69,17 @@ def index_flashinfer(tree: Tree) -> Surface:
         seen |= fresh
         pending += sorted(fresh)
     return Surface(tree.version, tree.python, paths, modules)
+
+
+def _read_module(path: str, source: bytes | None) -> str | None:
+    if source is None:
+        return None
+    digest = hashlib.sha256(source).digest()
+    if path not in _latest or _latest[path][0] != digest:
+        parsed = parse(source)
+        text = json.dumps(_Reader(path, source).module(parsed), separators=(",", ":")) if parsed else None
+        _latest[path] = digest, text
+    return _latest[path][1]
 
 
 def _statements(body: Iterable[ast.stmt], fallback: bool = False) -> Iterator[tuple[ast.stmt, bool]]:

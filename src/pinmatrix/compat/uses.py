@@ -8,13 +8,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from pinmatrix.compat.model import CALLED, Target, Use, Uses
-from pinmatrix.compat.scenarios import ALL
+from pinmatrix.compat.scenarios import ALL, with_setting
 from pinmatrix.compat.sources import Tree
 from pinmatrix.compat.syntax import Function, module_name, parse
 from pinmatrix.compat.values import NONE, Program, Reach, Scope
 from pinmatrix.compat.walker import Walker
 from pinmatrix.upstream import features
-from pinmatrix.upstream.features import CORE, OTHER, SHARED, START_UP
+from pinmatrix.upstream.features import CORE, OTHER, SAMPLING, SHARED, START_UP
 
 # A file that imports FlashInfer, names one of its modules, or imports one of vLLM's wrappers of it.
 _MAY_USE = re.compile(rb"""(?:import|from) [\w.]*flashinfer|["']flashinfer\.|import \w*flashinfer|flashinfer_comm""")
@@ -109,7 +109,8 @@ def _contexts(program: Program) -> Contexts:
     contexts: Contexts = {scope: {} for scope in program.scopes.values()}
     for scope, context in contexts.items():
         if not scope.name or scope not in called:
-            context[scope.feature] = Reach(gates.get(scope.module) or ALL)
+            sampler = scope.name and scope.feature == SAMPLING
+            context[scope.feature] = Reach(with_setting("sampler") if sampler else gates.get(scope.module) or ALL)
         if not scope.name and re.search(features.IMPORTED_AT_START_UP, scope.path):
             context[START_UP] = Reach()
     pending = list(contexts)

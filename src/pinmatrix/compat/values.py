@@ -25,6 +25,7 @@ class Value(NamedTuple):
     probes: Targets = NONE  # what is known to exist if it is true
     probes_if_false: Targets = NONE
     keys: tuple[tuple[str, bool], ...] | None = None  # a dict's keys, each with whether it is always there
+    strings: tuple[str, ...] = ()  # those in a tuple that is written out, or that a loop over one takes
 
     def negated(self) -> Value:
         return Value(NONE, self.false, self.true, self.probes_if_false, self.probes)

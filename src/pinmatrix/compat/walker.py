@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 
 from pinmatrix.compat.calls import Calls, is_method
-from pinmatrix.compat.expressions import held, instances, is_flashinfer, taken_out
+from pinmatrix.compat.expressions import held, is_flashinfer
 from pinmatrix.compat.model import CALLED
 from pinmatrix.compat.scenarios import ALL
 from pinmatrix.compat.syntax import Function, dotted, imported_module, last_name, text_of
-from pinmatrix.compat.values import FALSE, UNKNOWN, Program, Reach, Scope, Value, any_of, either
+from pinmatrix.compat.values import FALSE, NONE, UNKNOWN, Program, Reach, Scope, Value, any_of, either
 
 _MISSING = {"ImportError", "ModuleNotFoundError", "AttributeError"}
 _ANYTHING = {"", "Exception", "BaseException", "TypeError"}
@@ -122,7 +122,8 @@ class Walker(Calls):
     def _return(self, value: Value) -> None:
         live = self.reach.scenarios
         if live:
-            self.returned.append(value._replace(true=value.true & live, false=value.false & live))
+            probes = value.probes | self.reach.probes if value.true else NONE
+            self.returned.append(value._replace(true=value.true & live, false=value.false & live, probes=probes))
         self.reach = self.reach._replace(scenarios=0)
 
     def _state(self) -> State:
@@ -205,7 +206,7 @@ class Walker(Calls):
         for name in self.names.keys() & stored:
             self.names[name] = self.names[name]._replace(true=ALL, false=ALL)
         if isinstance(node, ast.For):
-            self.assign(node.target, Value(taken_out(self.value(node.iter).refs)))
+            self.assign(node.target, self.item_of(node.iter))
         else:
             self.value(node.test)
         start = self._state()
@@ -266,7 +267,7 @@ class Walker(Calls):
     def _class(self, node: ast.ClassDef) -> None:
         key = (self.scope.module, node.name)
         bases = any_of(self.value(base.value if isinstance(base, ast.Subscript) else base) for base in node.bases)
-        self.program.classes[key] = frozenset(ref for ref in bases.refs if ref != key and instances(frozenset({ref})))
+        self.program.classes[key] = bases.refs - {key}
         for member in node.body:
             match member:
                 case ast.FunctionDef(name) | ast.AsyncFunctionDef(name):
