@@ -17,7 +17,7 @@ from pinmatrix.upstream import features
 from pinmatrix.upstream.features import CORE, OTHER, SAMPLING, SHARED, START_UP
 
 # A file that imports FlashInfer, names one of its modules, or imports one of vLLM's wrappers of it.
-_MAY_USE = re.compile(rb"""(?:import|from) [\w.]*flashinfer|["']flashinfer\.|import \w*flashinfer|flashinfer_comm""")
+_MAY_USE = re.compile(rb"""(?:import|from) [\w.]*flashinfer|["']flashinfer\.|\(["']flashinfer["']|flashinfer_comm""")
 _MOST_WALKS = 12  # of one scope; real sources settle in a few
 
 Contexts = dict[Scope, dict[str, Reach]]  # for each scope, the features that lead to it

@@ -106,4 +106,4 @@ def _settings_text(variant: Variant) -> str:
         **variant.env,
     }
     flags = ["--enforce-eager"] if knobs.eager else []
-    return " ".join([*(f"{name}={value}" for name, value in named.items()), *flags, *variant.args])
+    return " ".join([*(f"{name}={value}" for name, value in named.items() if value is not None), *flags, *variant.args])

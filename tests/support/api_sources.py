@@ -1,0 +1,65 @@
+"""Tiny vLLM and FlashInfer sources for the API check."""
+
+from textwrap import dedent
+
+from pinmatrix.compat.compare import Comparer
+from pinmatrix.compat.sources import Tree
+from pinmatrix.compat.surface import index_flashinfer
+from pinmatrix.compat.uses import index_vllm
+
+BACKEND = "vllm/v1/attention/backends/flashinfer.py"
+WARM_UP = "vllm/model_executor/warmup/kernel_warmup.py"
+WRAPPERS = "vllm/utils/flashinfer.py"
+SAMPLER = "vllm/v1/sample/ops/topk_topp_sampler.py"
+MOE = "vllm/model_executor/layers/fused_moe/experts/trtllm_moe.py"
+INIT = "flashinfer/__init__.py"
+NEVER_RUN = "raise SystemExit('this package must not be imported')\n"
+
+
+def _tree(package, version, files):
+    tree = Tree(package, version)
+    for path, text in {f"{package}/__init__.py": "", **files}.items():
+        if tree.offer(path):
+            tree.add(path, dedent(text).lstrip("\n").encode())
+    return tree
+
+
+def compare(vllm, flashinfer, version="0.26.0"):
+    """A string stands for vLLM's attention backend, or for FlashInfer's top module."""
+    vllm = {BACKEND: vllm} if isinstance(vllm, str) else vllm
+    flashinfer = {INIT: flashinfer} if isinstance(flashinfer, str) else flashinfer
+    surface = index_flashinfer(_tree("flashinfer", "0.6.14", flashinfer))
+    return Comparer(surface).compare(index_vllm(_tree("vllm", version, vllm)))
+
+
+def messages(vllm, flashinfer):
+    return list(dict.fromkeys(finding.problem.message for finding in compare(vllm, flashinfer).findings))
+
+
+def vllm_files(autotune_arguments):
+    warm_up = f"from flashinfer import autotune\ndef kernel_warmup():\n    autotune({autotune_arguments})\n"
+    return {"vllm/__init__.py": NEVER_RUN, WARM_UP: warm_up}
+
+
+def flashinfer_files(autotune_parameters):
+    return {INIT: f"def autotune({autotune_parameters}): ...\n{NEVER_RUN}"}
+
+
+def publish(index):
+    """``cache`` comes with FlashInfer 0.6.7 and goes with 0.7.0, and vLLM passes it from 0.25.0."""
+    index.add("torch", "2.10.0", requires=["nvidia-cuda-runtime-cu12==12.8.90"])
+    index.add("torch", "2.11.0", requires=['cuda-toolkit[cudart]==13.0.2; platform_system == "Linux"'])
+    index.add("vllm", "0.18.0", files=vllm_files(""), requires=["torch==2.10.0"])
+    index.add("vllm", "0.24.0", files=vllm_files(""), requires=["torch==2.11.0"])
+    index.add("vllm", "0.26.0", files=vllm_files("cache=1"), requires=["torch==2.11.0"])
+    for version in ("0.6.6", "0.7.0"):
+        index.add("flashinfer-python", version, files=flashinfer_files(""))
+    for version in ("0.6.7", "0.6.12", "0.6.14"):
+        index.add("flashinfer-python", version, files=flashinfer_files("cache=None"))
+
+
+def write_files(folder, files):
+    for path, text in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(text)
+    return folder
