@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -136,7 +137,11 @@ class Project:
         return done
 
     def start(self, *args):
-        return subprocess.Popen(self.argv(*args), cwd=self.folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        def hear_interrupts():  # a shell starts background jobs with SIGINT ignored
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        return subprocess.Popen(self.argv(*args), cwd=self.folder, preexec_fn=hear_interrupts, **quiet)
 
     def cells(self, results="pinmatrix-results"):
         report = json.loads(self("report", results, "--format", "json", code=None).stdout)
