@@ -23,6 +23,7 @@ class Supply:
     host_python: str | None = None
     from_host: frozenset[str] = frozenset()  # name==version
     built: dict[str, str] = field(default_factory=dict)  # hashes of wheels that were built from locked sdists
+    registry: str | None = None  # a repository from which pushed images are pulled instead of built
 
 
 @dataclass(frozen=True)
