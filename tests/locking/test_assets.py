@@ -11,7 +11,7 @@ from support.local_hub import MODEL, LocalHub
 from pinmatrix import paths
 from pinmatrix.errors import HostError, InputError
 from pinmatrix.locking import verified
-from pinmatrix.locking.assets import data_set, pin_assets
+from pinmatrix.locking.assets import data_name, pin_assets
 from pinmatrix.locking.fetch import fetch_data, fetch_model
 from pinmatrix.locking.hub import serving_files
 from pinmatrix.matrix.model import Cell, Checks, Drift, Environment, Eval, Knobs, Plan, Source, Variant
@@ -109,7 +109,7 @@ def test_adapters_and_drift_are_pinned_and_an_unserved_model_is_not(tmp_path, hu
     pinned = pin(tmp_path, knobs=Knobs(lora={"x": "./lora"}), checks=Checks(drift=Drift()))[1]
     assert (list(pinned.models), list(pinned.data)) == ([(MODEL, None), ("./lora", None)], ["gsm8k"])
     assert pin(tmp_path, checks=Checks())[1].models == {}
-    assert [data_set(task) for task in ("gsm8k", "gsm8k_fixed", "mmlu")] == ["gsm8k", "gsm8k", None]
+    assert [data_name(Eval(task, task)) for task in ("gsm8k", "gsm8k_fixed", "mmlu")] == ["gsm8k", "gsm8k", None]
 
 
 def test_a_gated_model_holds_back_only_its_cells_and_its_token_is_not_stored(tmp_path, hub, monkeypatch):
@@ -246,3 +246,15 @@ def test_a_real_model_is_pinned(tmp_path):
     if pinned.unreachable:
         pytest.skip(pinned.unreachable["a"])
     assert {"config.json", "model.safetensors", "tokenizer.json"} <= pinned.models[name, None].files.keys()
+
+
+def test_the_users_own_data_is_pinned_and_a_change_is_refused(tmp_path, hub):
+    write(tmp_path / "aime", {"test.jsonl": b"{}\n", "notes.txt": b""})
+    own = Checks(evals=(Eval("aime25", "aime25", data="./aime"),))
+    plan, pinned = pin(tmp_path, checks=own)
+    assert os.listdir(fetch_data(plan, pinned.data["./aime"], "./aime")) == ["test.jsonl"]
+    (tmp_path / "aime/test.jsonl").write_text('{"other": 1}\n')
+    with pytest.raises(HostError, match="lock --update"):
+        fetch_data(plan, pin(tmp_path, checks=own)[1].data["./aime"], "./aime")
+    with pytest.raises(InputError, match="is not a folder with"):
+        pin(tmp_path, checks=Checks(evals=(Eval("aime25", "aime25", data="./none"),)))

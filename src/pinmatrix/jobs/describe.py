@@ -10,7 +10,7 @@ from pathlib import Path
 from pinmatrix.agent import protocol
 from pinmatrix.jobs.prepare import Prepared, cache_mount, cell_variables
 from pinmatrix.jobs.work import Work
-from pinmatrix.locking.assets import data_set
+from pinmatrix.locking.assets import data_name
 from pinmatrix.matrix.model import Cell, Checks, Eval, Repro, ReproHeader
 from pinmatrix.matrix.plan import repro_path
 from pinmatrix.runtimes.base import Mount, Runtime
@@ -94,7 +94,7 @@ def describe(
     if checks.needs_server and prepared.model and cell.vllm:
         model = mounts.add(Mount(prepared.model, "/model"))
         adapters = {name: mounts.add(Mount(path, f"/adapters/{name}")) for name, path in prepared.adapters.items()}
-        data = {name: mounts.add(Mount(path, f"/data/{name}")) for name, path in prepared.data.items()}
+        data = {name: mounts.add(Mount(path, f"/data/{path.name}")) for name, path in prepared.data.items()}
         weights = max(sum(file.stat().st_size for file in prepared.model.glob(form)) for form in WEIGHTS) / 2**30
         total = gpus[0].memory if gpus else None
         launch = translate(cell.variant, cell.vllm.release, adapters, gpu_total=total, weights=weights)
@@ -102,7 +102,7 @@ def describe(
         env, ignored = env | launch.env, launch.ignored
     else:
         env |= cell.variant.env
-    evals = [_eval(item, data.get(data_set(item.task))) for item in checks.evals]
+    evals = [_eval(item, data.get(data_name(item))) for item in checks.evals]
     drift, speed = checks.drift, checks.throughput
     job: protocol.Job = {
         "out": f"{mounts.job}/out",

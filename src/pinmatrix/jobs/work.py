@@ -9,7 +9,7 @@ from typing import Any
 
 from pinmatrix.building.recipe import Recipe
 from pinmatrix.files import key_of
-from pinmatrix.locking.assets import data_set
+from pinmatrix.locking.assets import data_name
 from pinmatrix.locking.model import Asset
 from pinmatrix.matrix.model import Cell, Checks, Eval, Plan, Repro
 from pinmatrix.store.records import Observation, StoredAttempt
@@ -61,7 +61,7 @@ class Work:
 
     def _eval_inputs(self, item: Eval) -> tuple[Any, ...]:
         settings = replace(item, floor=Eval.floor, margin=Eval.margin, data=None)
-        return settings, self._data_digest(data_set(item.task)), self.recipe.lm_eval and self.recipe.lm_eval.digest
+        return settings, self._data_digest(data_name(item)), self.recipe.lm_eval and self.recipe.lm_eval.digest
 
     def _data_digest(self, name: str | None) -> str | None:
         return self.data[name].digest if name in self.data else None

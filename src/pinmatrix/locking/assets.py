@@ -13,12 +13,13 @@ from pinmatrix.files import write_atomic
 from pinmatrix.locking import hub
 from pinmatrix.locking.model import Asset
 from pinmatrix.locking.verified import exclusive, known_hash
-from pinmatrix.matrix.model import Cell, Plan
+from pinmatrix.matrix.model import Cell, Eval, Plan
 from pinmatrix.matrix.plan import local_path
 from pinmatrix.progress import step
 from pinmatrix.upstream.datasets import DATA_SETS
 
 SCHEMA = 1
+DATA_FORMS = (".jsonl", ".csv", ".parquet")
 DRIFT_DATA = "gsm8k"
 
 ModelKey = tuple[str, str | None]  # the name and the revision asked for
@@ -34,8 +35,9 @@ class PinnedAssets:
     unreachable: dict[str, str] = field(default_factory=dict)
 
 
-def data_set(task: str) -> str | None:
-    return next((name for name, source in DATA_SETS.items() if task in source.tasks), None)
+def data_name(check: Eval) -> str | None:
+    """The published set that the task reads, or else the user's folder. None leaves the data to lm-eval."""
+    return next((name for name, source in DATA_SETS.items() if check.task in source.tasks), check.data)
 
 
 def models_of(cell: Cell) -> list[ModelKey]:
@@ -49,7 +51,7 @@ def models_of(cell: Cell) -> list[ModelKey]:
 def data_of(cell: Cell) -> list[tuple[str, str | None]]:
     """Each data set that the cell reads, with the local folder that the matrix gives for it."""
     checks = cell.variant.checks
-    wanted = [(name, e.data) for e in checks.evals if (name := data_set(e.task))]
+    wanted = [(name, e.data) for e in checks.evals if (name := data_name(e))]
     return [*wanted, (DRIFT_DATA, checks.drift.data)] if checks.drift else wanted
 
 
@@ -64,11 +66,22 @@ def pin_assets(plan: Plan, cells: Sequence[Cell], *, update: bool = False) -> Pi
             faults = pinned.unreachable if isinstance(error, hub.UnreachableError) else pinned.errors
             faults.update({cell.id: str(error) for cell in cells if key in models_of(cell)})
     for name in {name for cell in cells for name, _ in data_of(cell)}:
-        published = Asset(name, DATA_SETS[name].revision, DATA_SETS[name].files)
-        pinned.data[name] = published if update else stored.data.get(name, published)
+        pinned.data[name] = _pin_data(plan, name, None if update else stored.data.get(name))
     if pinned.models or pinned.data:
         _store(plan, path, pinned, update=update)
     return pinned
+
+
+def _pin_data(plan: Plan, name: str, pin: Asset | None) -> Asset:
+    """``fetch_data`` refuses a folder that no longer matches its pin."""
+    if pin:
+        return pin
+    if name in DATA_SETS:
+        return Asset(name, DATA_SETS[name].revision, DATA_SETS[name].files)
+    files = sorted(p for p in (local_path(plan, name) or plan.path.parent / name).glob("*") if p.suffix in DATA_FORMS)
+    if not files:
+        raise InputError(f'{plan.path}: data "{name}" is not a folder with {", ".join(DATA_FORMS)} files')
+    return Asset(name, None, {file.name: known_hash(file) for file in files})
 
 
 def _pin_model(plan: Plan, key: ModelKey, pin: Asset | None) -> Asset:

@@ -42,6 +42,8 @@ def fetch_data(plan: Plan, asset: Asset, folder: str | None) -> Path:
     """The files come from ``folder``, else from ``PINMATRIX_DATA``, else from their public source."""
     source, where = None, f'the folder "{folder}"' if folder else f"$PINMATRIX_DATA/{asset.name}"
     mend = f"put the file as it was published in {where}"
+    if asset.revision is None:
+        mend = "restore it, or accept it with `pinmatrix lock --update`"
     if folder:
         source = local_path(plan, folder) or plan.path.parent / folder
         for file in asset.files:
