@@ -126,7 +126,7 @@ def test_shell_opens_the_cell(anywhere):
     assert anywhere("shell", GOOD, "-c", line, code=7).stdout.split() == ["0.6.14", "9.0a"]
 
 
-def test_clean_keeps_what_a_lock_uses(anywhere):
+def test_clean_keeps_what_a_lock_uses(anywhere, monkeypatch):
     anywhere.write('flashinfer = ["0.6.6", "0.6.14"]\narch = ["hopper"]', adds=ADDS)
     anywhere("build")
     anywhere.write(adds=ADDS)
@@ -135,6 +135,7 @@ def test_clean_keeps_what_a_lock_uses(anywhere):
     if anywhere.runtime == "venv":
         environments = anywhere.folder.parent / "cache/envs"
         assert len(list(environments.glob("*/pyvenv.cfg"))) == 2
+        monkeypatch.setenv("DOCKER_HOST", f"unix://{anywhere.folder}/no-engine")  # spare the developer's own images
         anywhere("clean")
         assert [path.name for path in environments.glob("*/lib/*/*/flashinfer_*")] == [
             "flashinfer_python-0.6.14.dist-info"
