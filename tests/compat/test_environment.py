@@ -39,6 +39,7 @@ def test_what_archs_and_cuda_releases_need():
     [
         ({"flashinfer-cubin": "0.6.13"}, GOOD, "sm90", "failed", "will refuse it; install flashinfer-cubin 0.6.14"),
         ({"flashinfer-jit-cache": "0.6.13+cu130"}, None, "sm90", "failed", "flashinfer-jit-cache is 0.6.13+cu130"),
+        ({"nvidia-cuda-runtime-cu12": "12.8.90"}, GOOD, "sm90", "failed", "not nvidia-cuda-runtime-cu12 12.8.90"),
         ({"nvidia-nccl-cu12": "2.27.5"}, GOOD, "sm90", "failed", "mixed"),
         ({"flashinfer-jit-cache": "0.6.14+cu129"}, GOOD, "sm90", "failed", "mixed"),
         ({}, Host("535.104.05"), "sm90", "error", "driver 535.104.05 is too old for CUDA 13.0"),

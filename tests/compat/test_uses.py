@@ -87,6 +87,7 @@ EVERYWHERE = ["sm80", "sm90", "sm100"]
         ("if platform.has_device_capability(90):\n f(new=1)", ["sm90", "sm100"]),
         ("if not platform.is_device_capability_family(100):\n return\nf(new=1)", ["sm100"]),
         ("hopper = capability.major == 9\nf(new=1) if hopper and x else None", ["sm90"]),
+        ("if not self.is_cuda_graph_enabled or getattr(self, 'vllm_first_call', True):\n f(new=1)", EVERYWHERE),
         ("if platform.is_rocm():\n f(new=1)", []),
         ("if prefill_use_trtllm:\n f(new=1)", ["sm100"]),
         ("if self.use_dcp:\n f(new=1)", []),

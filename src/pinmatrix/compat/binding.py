@@ -124,8 +124,13 @@ def _compiled(lookup: Lookup, target: Target, call: Call) -> Fit:
     if not own or call.more_positional or call.keywords:
         return UNANALYSED
     given = [_plain(argument) for argument in call.positional]
-    node, line, taken = max(own, key=lambda c: SequenceMatcher(None, given, [_plain(a) for a in c[2]]).ratio())
+    node, line, taken = max(own, key=lambda candidate: _likeness(given, [_plain(a) for a in candidate[2]]))
     if len(taken) == len(given):
         return Fit()
     message = f"the compiled `{target[-1]}` of `{wrapper.name}` takes {len(taken)} arguments and gets {len(given)}"
     return Fit((Problem("count", message, lookup.place(node._replace(entry={"line": line}))),))
+
+
+def _likeness(given: list[str], taken: list[str]) -> tuple[int, int]:
+    shared = sum(block.size for block in SequenceMatcher(None, given, taken).get_matching_blocks())
+    return shared, -abs(len(given) - len(taken))

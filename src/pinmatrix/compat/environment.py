@@ -77,9 +77,10 @@ def _cuda(packages: dict[str, str], arch: str | None, host: Host) -> Iterator[Br
 
 
 def _built_for_another(packages: dict[str, str], major: int) -> list[str]:
-    """Packages that hold a library under the same name as torch's, or whose own build names another CUDA."""
+    """Second copies of the libraries that torch loads, and packages whose own build names another CUDA."""
     others = [other for other in RUNTIMES if other != major]
     clashing = [f"nvidia-{library}-cu{other}" for library in ("nccl", "cudnn") for other in others]
+    clashing += [RUNTIMES[other] for other in others]
     tagged = [name for name, version in packages.items() if any(f"+cu{other}" in version for other in others)]
     return [f"{name} {packages[name]}" for name in [*clashing, *tagged] if name in packages]
 

@@ -172,7 +172,7 @@ class Expressions:
         gate = (
             self.program.read((*TRTLLM_GATE, "return"), self.scope) if "trtllm" in meaning or "xqa" in meaning else None
         )
-        truth = conditions.truth_of(meaning, gate.true if gate else conditions.TRTLLM_GEN)
+        truth = conditions.truth_of(meaning, gate.true if gate and gate.true != ALL else conditions.TRTLLM_GEN)
         return value._replace(true=truth.true, false=truth.false)
 
     def name(self, name: str) -> Value:

@@ -75,15 +75,6 @@ def _edges(grid: Grid, row: Row) -> Iterator[str]:
 def _lines(grid: Grid) -> Iterator[str]:
     archs = list(grid.rows[0].squares) if grid.rows else []
     yield _INTRODUCTION
-    yield "## Where the range ends\n\nThe first break on each side of the pin.\n"
-    yield "| vLLM | FlashInfer | break |\n|---|---|---|"
-    for row in grid.rows:
-        yield from _edges(grid, row)
-    yield "\n## Every pair\n\nA column is a FlashInfer release, read downwards: `6.8p1` is 0.6.8.post1.\n"
-    yield _LEGEND
-    for arch in archs:
-        yield f"### {_title(arch)}\n"
-        yield from _squares(grid, arch)
     yield "## FlashInfer releases with no break found\n"
     table = [["vLLM", "ships with", *map(_title, archs), "with another attention backend"]]
     for row in grid.rows:
@@ -91,6 +82,16 @@ def _lines(grid: Grid) -> Iterator[str]:
         starts = _ranges(grid.flashinfer, row.squares[archs[0]], lambda square: not (square and square.every_backend))
         table.append([row.vllm, row.pinned or "-", *clean, starts])
     yield from _table(table)
+    yield "## Every pair\n\nA column is a FlashInfer release, read downwards: `6.8p1` is 0.6.8.post1.\n"
+    yield _LEGEND
+    for arch in archs:
+        yield f"### {_title(arch)}\n"
+        yield from _squares(grid, arch)
+    yield "## Where the range ends\n\nThe first break on each side of the pin.\n"
+    yield "| vLLM | FlashInfer | break |\n|---|---|---|"
+    for row in grid.rows:
+        yield from _edges(grid, row)
+    yield ""
     pairs = [any(squares) for row in grid.rows for squares in zip(*row.squares.values(), strict=True)]
     yield (
         f"{len(grid.rows)} vLLM x {len(grid.flashinfer)} FlashInfer releases: {sum(pairs):,} pairs broken, "

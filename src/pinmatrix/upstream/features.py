@@ -35,7 +35,9 @@ FEATURES_BY_NAME = (
 )
 
 # Every server imports these files, whatever they are for.
-IMPORTED_AT_START_UP = r"^vllm/(utils/flashinfer|compilation/.*|model_executor/layers/(fused_moe/layer|utils))\.py"
+IMPORTED_AT_START_UP = (
+    r"^vllm/(\w+|utils/flashinfer|platforms/cuda|compilation/.*|model_executor/layers/(fused_moe/layer|utils))\.py"
+)
 
 # Methods that say which GPUs the code in their file runs on.
 ARCH_GATES = ("_supports_current_device", "supports_compute_capability")
@@ -51,7 +53,7 @@ MEANINGS = (
     (r"(?i)with_xqa|use_\w*xqa", "xqa"),
     (r"with_trtllm_gen|prefill_use_trtllm|^TRTLLMPrefill$", "trtllm-gen"),
     (r"decode_use_trtllm|decode_with_\w*trtllm|^use_trtllm_(decode_)?attention$", "trtllm-decode"),
-    (r"(?i)cascade|sink|fp4|^(use_)?mm_|hisparse|^VLLM_", "extra"),
+    (r"(?i:cascade|sink|fp4)|^(use_)?mm_|hisparse|^VLLM_", "extra"),
     (r"^causal$", "usual"),
 )
 
