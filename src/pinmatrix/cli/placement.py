@@ -10,6 +10,7 @@ from pinmatrix.building.recipe import Supply
 from pinmatrix.bundling.unpack import open_bundle
 from pinmatrix.errors import InputError
 from pinmatrix.runtimes.choice import RUNTIMES
+from pinmatrix.runtimes.registry import REPOSITORY_NAME
 from pinmatrix.survey import Settings
 
 
@@ -17,6 +18,14 @@ def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
     return int(text)
+
+
+def repository(text: str) -> str:
+    if not REPOSITORY_NAME.fullmatch(text):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a repository; write it in lower case with no scheme or tag, like example.com/team/cells"
+        )
+    return text
 
 
 def add_placement_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +40,13 @@ def add_placement_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="IMAGE",
         default=os.environ.get("PINMATRIX_BASE_IMAGE"),
         help="build on this image, which needs nvcc and a C++ compiler",
+    )
+    parser.add_argument(
+        "--registry",
+        type=repository,
+        metavar="REPOSITORY",
+        default=os.environ.get("PINMATRIX_REGISTRY") or None,
+        help="with docker, pull the images that `build --push` put here instead of building them",
     )
     parser.add_argument(
         "--bundle", type=Path, metavar="DIR", help="take everything from this bundle; MATRIX is then a name in it"
@@ -50,7 +66,7 @@ def add_batch_arguments(parser: argparse.ArgumentParser) -> None:
 def open_supply(args: argparse.Namespace) -> Supply:
     """With ``--bundle``: unpack it, go offline, and point ``args`` at the matrix and the cells that it holds."""
     if args.bundle is None:
-        return Supply()
+        return Supply(registry=args.registry)
     bundle = open_bundle(args.bundle)
     os.environ["PINMATRIX_OFFLINE"] = "1"
     names = [n for n, path in bundle.matrices.items() if args.matrix is None or args.matrix.stem in (n, path.stem)]

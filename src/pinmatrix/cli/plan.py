@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from pinmatrix.cli.common import add_matrix_argument, load_selection
+from pinmatrix.errors import InputError
 from pinmatrix.judging.power import too_small
 from pinmatrix.matrix.checks import names_of
 from pinmatrix.matrix.estimate import disk_gigabytes, gpu_seconds
-from pinmatrix.matrix.model import Cell, Checks
+from pinmatrix.matrix.model import Cell, Checks, Plan
+from pinmatrix.matrix.shards import split
 from pinmatrix.progress import log
 
 SCHEMA = 1
@@ -21,6 +23,10 @@ SCHEMA = 1
 def configure(parser: argparse.ArgumentParser) -> None:
     add_matrix_argument(parser)
     parser.add_argument("--json", action="store_true", help="print the cells as JSON")
+    parser.add_argument(
+        "--shards", type=int, metavar="N", help="split the cells into at most N CI jobs, and list those"
+    )
+    parser.add_argument("--shard", type=int, metavar="K", help="with --shards, list the ids of job K, counted from 1")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -29,8 +35,10 @@ def run(args: argparse.Namespace) -> int:
     warnings = (too_small(check) for variant in compared.values() for check in variant.checks.evals)
     for warning in dict.fromkeys(filter(None, warnings)):
         log.warning("warning: %s", warning)
-    if args.json:
-        print(json.dumps({"schema": SCHEMA, "cells": [_record(cell) for cell in cells]}, indent=1))
+    if args.shards is not None or args.shard is not None:
+        print(_shards(plan, cells, args))
+    elif args.json:
+        print(_cells_json(cells))
     else:
         print(_table(cells))
         print(_estimate(cells))
@@ -38,6 +46,26 @@ def run(args: argparse.Namespace) -> int:
             f"{plan.name}: {_count(len(cells), 'cell')}, {_count(len({cell.pair for cell in cells}), 'version pair')}"
         )
     return 0
+
+
+def _shards(plan: Plan, cells: Sequence[Cell], args: argparse.Namespace) -> str:
+    """The list names no cells, so that it fits in a CI job's output whatever the size of the matrix."""
+    if args.shards is None or args.shards < 1:
+        raise InputError("say how many jobs there may be, from 1 up, as in --shards 8")
+    shards = split(cells, args.shards)
+    if args.shard is not None:
+        if not 1 <= args.shard <= len(shards):
+            raise InputError(f"there is no shard {args.shard}; these cells make {_count(len(shards), 'shard')}")
+        chosen = shards[args.shard - 1].cells
+        return _cells_json(chosen) if args.json else "\n".join(cell.id for cell in chosen)
+    jobs = [{"shard": number, "arch": shard.arch, "cells": len(shard.cells)} for number, shard in enumerate(shards, 1)]
+    if args.json:
+        return json.dumps({"schema": SCHEMA, "matrix": plan.name, "locks": str(plan.locks), "shards": jobs}, indent=1)
+    return _columns([("SHARD", "ARCH", "CELLS"), *(tuple(map(str, job.values())) for job in jobs)])
+
+
+def _cells_json(cells: Sequence[Cell]) -> str:
+    return json.dumps({"schema": SCHEMA, "cells": [_record(cell) for cell in cells]}, indent=1)
 
 
 def _check_names(checks: Checks) -> list[str]:
@@ -63,13 +91,17 @@ def _record(cell: Cell) -> dict[str, Any]:
 
 
 def _table(cells: Sequence[Cell]) -> str:
-    """Plain columns, so that ids can be cut out and thousands of rows print at once."""
     rows = [("CELL", "BASELINE", "NOTES", "CHECKS")]
     for cell in cells:
         notes = ", ".join(note for note, holds in (("pinned", cell.pinned), ("known failure", cell.known)) if holds)
         rows.append(
             (cell.id, cell.baseline or "-", notes or "-", ", ".join(_check_names(cell.variant.checks)) or "api")
         )
+    return _columns(rows)
+
+
+def _columns(rows: Sequence[Sequence[str]]) -> str:
+    """Plain columns, so that ids can be cut out and thousands of rows print at once."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 

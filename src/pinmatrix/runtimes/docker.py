@@ -22,10 +22,19 @@ from pinmatrix.building.recipe import CELL, LM_EVAL, Recipe
 from pinmatrix.errors import HostError
 from pinmatrix.files import key_of, sha256_of
 from pinmatrix.index import uv_environment
-from pinmatrix.progress import step
+from pinmatrix.progress import log, step
 from pinmatrix.runtimes.base import Built, Command, Invocation, Mount
 from pinmatrix.runtimes.docker_gpu import choose_way, gpu_access
 from pinmatrix.runtimes.processes import exclusive, must
+from pinmatrix.runtimes.registry import (
+    Pushed,
+    compiled_kernels,
+    find_pushed,
+    kernel_store,
+    pull_image,
+    push_image,
+    take_kernels,
+)
 
 REPOSITORY = "pinmatrix"
 LOCK_LABEL = "pinmatrix.lock"
@@ -79,6 +88,39 @@ def _mount_flag(mount: Mount) -> str:
     return f'--mount=type=bind,"{source}",target={mount.target}' + ("" if mount.writable else ",readonly")
 
 
+def _tag(recipe: Recipe, contents: str) -> str:
+    return f"{REPOSITORY}:{recipe.lock.name.replace('+', '_')[:90]}-{recipe.arch}-{contents}"
+
+
+def _identity(recipe: Recipe, base_id: str) -> str:
+    return key_of(recipe.key(), base_id, render_dockerfile(recipe))
+
+
+def _built(recipe: Recipe, base_id: str, image: dict[str, Any]) -> Built:
+    base = recipe.base.reference if recipe.base.pinned else f"{recipe.base.name} (id {base_id})"
+    eval_python = f"/opt/{LM_EVAL}/bin/python" if recipe.lm_eval else None
+    return Built(f"/opt/{CELL}/bin/python", eval_python, _identity(recipe, base_id), image["Id"], base)
+
+
+def _pushed(recipe: Recipe) -> Pushed | None:
+    """The image to pull in place of a build. A base with no digest may be another image on this host."""
+    pushed = find_pushed(recipe) if recipe.supply.registry else None
+    own_base = inspect_image(recipe.base.name) if pushed and not recipe.base.pinned else None
+    return None if pushed and own_base and own_base["Id"] != pushed.base_id else pushed
+
+
+def _pull(recipe: Recipe, repository: str, pushed: Pushed) -> Built:
+    contents = key_of(pushed.digest)
+    tag = _tag(recipe, contents)
+    with exclusive(paths.cache("images", contents)):
+        if inspect_image(tag) is None:
+            if paths.offline():
+                raise HostError("this host is offline")
+            pull_image(repository, recipe, pushed, tag)
+    take_kernels(recipe, pushed, tag)
+    return _built(recipe, pushed.base_id, inspect_image(tag) or {})
+
+
 class DockerRuntime:
     name = "docker"
     has_toolkit = True
@@ -105,23 +147,39 @@ class DockerRuntime:
         return recipe, image["Id"]
 
     def identity(self, recipe: Recipe) -> str:
-        recipe, base_id = self._resolve_base(recipe)
-        return key_of(recipe.key(), base_id, render_dockerfile(recipe))
+        if pushed := _pushed(recipe):
+            return _identity(recipe, pushed.base_id)
+        return _identity(*self._resolve_base(recipe))
 
     def build(self, recipe: Recipe, kernels: Sequence[Path]) -> Built:
+        if recipe.supply.registry and (pushed := _pushed(recipe)):
+            try:
+                return _pull(recipe, recipe.supply.registry, pushed)
+            except HostError as error:
+                log.warning("the image of %s is built here, as it cannot be pulled: %s", recipe.lock.name, error)
         recipe, base_id = self._resolve_base(recipe)
-        identity = self.identity(recipe)
-        contents = key_of(identity, recipe.lm_eval and recipe.lm_eval.digest, [sha256_of(path) for path in kernels])
-        tag = f"{REPOSITORY}:{recipe.lock.name.replace('+', '_')[:90]}-{recipe.arch}-{contents}"
+        return _built(recipe, base_id, self._ensure(recipe, base_id, kernels)[1])
+
+    def push(self, recipe: Recipe, repository: str) -> str:
+        """Push the image with every kernel compiled so far, and return its reference by digest."""
+        recipe, base_id = self._resolve_base(recipe)
+        with exclusive(kernel_store(recipe).folder):
+            libraries, kernels = kernel_store(recipe).libraries(), compiled_kernels(recipe)
+        tag, _ = self._ensure(recipe, base_id, libraries)
+        return push_image(repository, recipe, tag, base_id, kernels)
+
+    def _ensure(self, recipe: Recipe, base_id: str, kernels: Sequence[Path]) -> tuple[str, dict[str, Any]]:
+        """The tag and the description of the image that this host builds."""
+        hashes = [sha256_of(path) for path in kernels]
+        contents = key_of(_identity(recipe, base_id), recipe.lm_eval and recipe.lm_eval.digest, hashes)
+        tag = _tag(recipe, contents)
         with exclusive(paths.cache("images", contents)):
             image = inspect_image(tag)
             if image is None:
                 with step(f"building the image of {recipe.lock.name} for {recipe.arch}"):
                     self._build(recipe, kernels, tag)
                 image = inspect_image(tag) or {}
-        base = recipe.base.reference if recipe.base.pinned else f"{recipe.base.name} (id {base_id})"
-        eval_python = f"/opt/{LM_EVAL}/bin/python" if recipe.lm_eval else None
-        return Built(f"/opt/{CELL}/bin/python", eval_python, identity, image["Id"], base)
+        return tag, image
 
     def _build(self, recipe: Recipe, kernels: Sequence[Path], tag: str) -> None:
         # The context is on the cache's file system, so that wheels are linked into it and not copied.

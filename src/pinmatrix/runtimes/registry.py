@@ -1,0 +1,134 @@
+"""Moves cells' images through a registry, and remembers their digests in ``images.json`` beside the locks.
+
+The file names no repository, so it holds no private address and serves for any copy of the images.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+from filelock import FileLock
+from pydantic import BaseModel, Field, TypeAdapter
+
+from pinmatrix import paths
+from pinmatrix.building.dockerfile import render_dockerfile
+from pinmatrix.building.kernels import KernelStore
+from pinmatrix.building.recipe import CELL, Recipe
+from pinmatrix.errors import HostError, InputError
+from pinmatrix.files import key_of, write_atomic
+from pinmatrix.progress import step
+from pinmatrix.runtimes.base import Command
+from pinmatrix.runtimes.processes import exclusive, must
+
+SCHEMA = 1
+DIGEST = r"sha256:[0-9a-f]{64}"
+REPOSITORY_NAME = re.compile(r"(?:[A-Za-z0-9][A-Za-z0-9.-]*(?::\d+)?/)?[a-z0-9]+(?:(?:[._/]|__|-+)[a-z0-9]+)*")
+FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+
+
+class Pushed(BaseModel):
+    environment: str  # a key of the locks and the Dockerfile, which names the base
+    base_id: str
+    digest: Annotated[str, Field(pattern=f"^{DIGEST}$")]
+    kernels: dict[FileName, FileName]  # the prebuilt libraries, by module id
+
+
+def _docker(doing: str, *args: str) -> str:
+    return must(Command(["docker", *args], dict(os.environ)), doing)
+
+
+def _path(recipe: Recipe) -> Path:
+    return recipe.base.pins.with_name("images.json")
+
+
+def image_name(recipe: Recipe) -> str:
+    """Cells with the same name share an image."""
+    return f"{recipe.lock.name}-{recipe.arch}" + ("-lm-eval" if recipe.lm_eval else "")
+
+
+def _environment(recipe: Recipe) -> str:
+    return key_of(recipe.key(), recipe.lm_eval and recipe.lm_eval.digest, render_dockerfile(recipe))
+
+
+def _read(path: Path) -> dict[str, Pushed]:
+    if not path.exists():
+        return {}
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["schema"] > SCHEMA:
+            raise InputError(f"{path} was written by a newer pinmatrix; upgrade")
+        return TypeAdapter(dict[str, Pushed]).validate_python(stored["images"])
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged; restore it, or delete it and push the images again") from None
+
+
+def find_pushed(recipe: Recipe) -> Pushed | None:
+    """The image that was pushed for this environment. One of another lock, base or Dockerfile does not count."""
+    pushed = _read(_path(recipe)).get(image_name(recipe))
+    return pushed if pushed and pushed.environment == _environment(recipe) else None
+
+
+def kernel_store(recipe: Recipe) -> KernelStore:
+    return KernelStore.of(recipe.lock, recipe.toolkit, recipe.arch)
+
+
+def compiled_kernels(recipe: Recipe) -> dict[str, str]:
+    """The libraries that this host has compiled for a recipe, by module id."""
+    store = kernel_store(recipe)
+    names = {library.stem for library in store.libraries()}
+    outcomes = {path.stem: json.loads(path.read_bytes()) for path in sorted(store.folder.glob("*.json"))}
+    return {module: outcome["name"] for module, outcome in outcomes.items() if outcome.get("name") in names}
+
+
+def push_image(repository: str, recipe: Recipe, tag: str, base_id: str, kernels: dict[str, str]) -> str:
+    """Push a local image, record its digest, and return its reference."""
+    path, name = _path(recipe), image_name(recipe)
+    remote = f"{repository}:{tag.partition(':')[2]}"
+    _docker("naming the image", "tag", tag, remote)
+    try:
+        with step(f"pushing the image of {name}"):
+            said = _docker("docker push", "push", remote)
+    finally:
+        _docker("removing the registry's name for the image", "image", "rm", remote)
+    found = re.search(f"digest: ({DIGEST})", said)
+    if found is None:
+        raise HostError("docker push did not print a digest")
+    pushed = Pushed(environment=_environment(recipe), base_id=base_id, digest=found[1], kernels=kernels)
+    with FileLock(paths.cache("pushed.lock")):
+        images = {key: image.model_dump() for key, image in (_read(path) | {name: pushed}).items()}
+        write_atomic(path, json.dumps({"schema": SCHEMA, "images": images}, indent=1, sort_keys=True) + "\n")
+    return f"{repository}@{pushed.digest}"
+
+
+def pull_image(repository: str, recipe: Recipe, pushed: Pushed, tag: str) -> None:
+    """The image keeps only this local tag, so that ``pinmatrix clean`` frees it."""
+    reference = f"{repository}@{pushed.digest}"
+    with step(f"pulling the image of {image_name(recipe)}"):
+        _docker("docker pull", "pull", reference)
+    _docker("naming the image", "tag", reference, tag)
+    _docker("removing the registry's name for the image", "image", "rm", reference)
+
+
+def take_kernels(recipe: Recipe, pushed: Pushed, tag: str) -> None:
+    """Copy a pulled image's kernels to this host's store, so that they are not compiled again."""
+    store = kernel_store(recipe)
+    aot = f"/opt/{CELL}/lib/python{recipe.lock.python}/site-packages/flashinfer/data/aot"
+    with exclusive(store.folder):
+        known = compiled_kernels(recipe)
+        missing = {module: name for module, name in pushed.kernels.items() if module not in known}
+        if not missing:
+            return
+        container = _docker("opening the image", "create", "--network=none", tag).split()[-1]
+        try:
+            with tempfile.TemporaryDirectory(dir=paths.cache()) as copy:
+                _docker("copying the image's kernels", "cp", f"{container}:{aot}/.", copy)
+                for module, name in missing.items():
+                    write_atomic(store.folder / name / f"{name}.so", Path(copy, name, f"{name}.so").read_bytes())
+                    write_atomic(store.folder / f"{module}.json", json.dumps({"state": "compiled", "name": name}))
+        finally:
+            _docker("closing the image", "rm", container)
