@@ -1,0 +1,36 @@
+# pinmatrix's own lint and tests. They need no GPU.
+name: ci
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ci-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+jobs:
+  ci:
+    runs-on: ubuntu-latest
+    timeout-minutes: 90
+    # .ci/run expects root on Debian 12, and starts a Docker engine, Slurm and Apptainer of its own.
+    container:
+      image: python:3.12-bookworm
+      options: --privileged --init
+      volumes:
+        - /work # Docker cannot keep its layers on the container's own overlay file system
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
+          init-shell: none
+      - run: bash .ci/run
+        env:
+          CI_WORK: /work
