@@ -25,6 +25,7 @@ class Base:
     name: str
     pins: Path  # the bases.json that holds its digest, or will
     digest: str | None = None
+    path: Path | None = None  # a SIF file or a folder, for Apptainer
 
     @property
     def pinned(self) -> bool:
@@ -53,11 +54,20 @@ def _read_pins(path: Path) -> dict[str, str]:
         raise InputError(f"{path} is damaged; restore it, or delete it to pin the base images again") from None
 
 
+def _local_base(pins: Path, path: Path) -> Base:
+    """Its name is stored with the results, so it has no folder; and with "./" no registry is asked for it."""
+    if not path.exists():
+        raise InputError(f"the base image {path} does not exist")
+    return Base("./" + re.sub(r"[^\w.-]", "_", path.name), pins, path=path)
+
+
 def choose_base(locks: Path, toolkit: str, own: str | None) -> Base:
     name = own or BASE_IMAGES.get(toolkit)
     if name is None:
         raise InputError(f"no base image is known for CUDA {toolkit}; name one with base_image in [environment]")
     pins = locks / "bases.json"
+    if name.startswith(("/", "./", "../")) or name.endswith(".sif"):
+        return _local_base(pins, Path(name).resolve())
     base = Base(name, pins, _read_pins(pins).get(name))
     if not IMAGE_NAME.fullmatch(base.reference):
         raise InputError(f"{base.reference!r} is not an image name, such as {next(iter(BASE_IMAGES.values()))}")
