@@ -1,6 +1,7 @@
 import pytest
 from support.local_index import LocalIndex
-from support.stand_in_host import fill_index, make_project
+from support.loopback_slurm import use_slurm
+from support.stand_in_host import fill_index, install_gpu, make_project
 
 from pinmatrix.runtimes.choice import RUNTIMES
 
@@ -27,3 +28,16 @@ def project(index, tmp_path, monkeypatch):
 @pytest.fixture
 def in_docker(index, tmp_path, monkeypatch):
     return make_project(tmp_path, monkeypatch, "docker")
+
+
+@pytest.fixture
+def in_apptainer(index, tmp_path, monkeypatch):
+    return make_project(tmp_path, monkeypatch, "apptainer")
+
+
+@pytest.fixture
+def slurm(tmp_path, monkeypatch):
+    """Ask for it after the project, whose one GPU it makes the node's two."""
+    with use_slurm(tmp_path / "project") as slurm:
+        install_gpu(tmp_path / "gpu", monkeypatch, count=2)
+        yield slurm

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from pinmatrix.errors import HostError
 from pinmatrix.runtimes.docker import engine_info
 
 PYTHON = "{}.{}".format(*sys.version_info)
+PRINT_PYTHON = "import sys; print('{}.{}'.format(*sys.version_info))"
 DRIVER = """
 #include <string.h>
 int cuInit(unsigned flags) { return 0; }
@@ -52,12 +54,21 @@ def docker_base():
     except HostError as error:
         missing(f"needs a Docker engine: {error}")
     image = os.environ.get("PINMATRIX_TEST_BASE", "python:3.12-slim")
-    version = "import sys; print('{}.{}'.format(*sys.version_info))"
-    command = ["docker", "run", "--rm", "--network=none", image, "python3", "-c", version]
+    command = ["docker", "run", "--rm", "--network=none", image, "python3", "-c", PRINT_PYTHON]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         missing(f"needs the image {image}, or another with Python in PINMATRIX_TEST_BASE")
     return image, done.stdout.strip()
+
+
+@cache
+def apptainer_base():
+    """The test base, a SIF file, and the version of its Python."""
+    image = os.environ.get("PINMATRIX_TEST_APPTAINER_BASE")
+    if not shutil.which("apptainer") or not image:
+        missing("needs Apptainer, and a SIF file with Python in PINMATRIX_TEST_APPTAINER_BASE; see .ci/apptainer")
+    command = ["apptainer", "exec", "--containall", "--no-privs", image, "python3", "-c", PRINT_PYTHON]
+    return image, subprocess.check_output(command, text=True).strip()
 
 
 def install_gpu(folder, monkeypatch, count=1):
@@ -156,9 +167,11 @@ class Project:
 
 def make_project(tmp_path, monkeypatch, runtime):
     python = PYTHON
-    if runtime == "docker":
-        image, python = docker_base()
+    if runtime != "venv":
+        image, python = docker_base() if runtime == "docker" else apptainer_base()
         monkeypatch.setenv("PINMATRIX_BASE_IMAGE", image)
+    if runtime == "apptainer":
+        monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine")
     monkeypatch.setenv("PINMATRIX_RUNTIME", runtime)
     monkeypatch.setenv("PINMATRIX_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv-cache"))

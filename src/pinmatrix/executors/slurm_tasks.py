@@ -1,0 +1,142 @@
+"""What runs on the nodes. A task is pickled, and can be started again from the beginning at any moment."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import signal
+import sys
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pinmatrix.compat.stage import Host, check_environment
+from pinmatrix.errors import HostError, PinmatrixError
+from pinmatrix.executors.local import LocalExecutor
+from pinmatrix.executors.slurm_queue import node_starts
+from pinmatrix.files import sha256_of, write_atomic
+from pinmatrix.jobs.perform import record_error, run_keys
+from pinmatrix.jobs.prepare import prepare
+from pinmatrix.jobs.work import Work, pending_checks
+from pinmatrix.matrix.model import Checks
+from pinmatrix.matrix.plan import repro_path
+from pinmatrix.progress import log
+from pinmatrix.runtimes import processes
+from pinmatrix.runtimes.base import Runtime
+from pinmatrix.runtimes.gpus import Gpu
+from pinmatrix.runtimes.venv import find_nvcc, nvcc_release
+from pinmatrix.store.folder import read_attempts
+
+
+def all_stored(work: Work, runtime: Runtime, gpu: Gpu) -> bool:
+    attempts = read_attempts(work.folder)
+    return pending_checks(work.cell.variant.checks, run_keys(work, runtime, gpu), attempts) == Checks()
+
+
+def ended_in_error(work: Work) -> bool:
+    """Whether the newest attempt did not get to its checks, which hides the earlier ones until the cell runs again."""
+    newest = [seen for stored in read_attempts(work.folder)[-1:] for seen in stored.attempt.observations]
+    return any(seen.name == "install" and seen.state == "error" for seen in newest)
+
+
+def known_gpus(sightings: Path, starts: dict[str, str]) -> list[Gpu]:
+    """The GPUs that jobs found, on nodes that have not been restarted since, as they are for a new card or driver."""
+    found = []
+    for file in sightings.glob("*.json"):
+        with suppress(ValueError, KeyError, TypeError):
+            seen = json.loads(file.read_bytes())
+            if seen["started"] == starts[file.stem]:
+                found.append(Gpu(**seen["gpu"]))
+    return list({(gpu.name, gpu.driver): gpu for gpu in found}.values())
+
+
+def _note_gpu(sightings: Path, gpu: Gpu) -> None:
+    with suppress(HostError, KeyError):
+        node = os.environ["SLURMD_NODENAME"]
+        write_atomic(sightings / f"{node}.json", json.dumps({"started": node_starts()[node], "gpu": asdict(gpu)}))
+
+
+def _check_files(work: Work) -> None:
+    """A job may wait for hours, and an edited file must not run under the key of the old one."""
+    checks = work.cell.variant.checks
+    files = {repro_path(work.plan, repro): repro.sha256 for repro in checks.repros}
+    files |= {work.plan.path.parent / item.path: item.sha256 for item in checks.prompts}
+    for file, digest in files.items():
+        if sha256_of(file) != digest:
+            raise HostError(f"{file.name} changed while the job was queued; run again")
+
+
+def _terminate(number: int, _frame: object) -> None:
+    if not processes.stopping.is_set():  # a second signal must not cut short the storing of finished checks
+        sys.exit(128 + number)
+
+
+class _Task:
+    def begin(self) -> None:
+        log.addHandler(logging.StreamHandler(sys.stderr))
+        log.setLevel(logging.INFO)
+        signal.signal(signal.SIGTERM, _terminate)  # submitit ignores it
+
+    def checkpoint(self) -> Any:
+        """Lets submitit requeue the task when its time is up."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
+@dataclass(frozen=True)
+class CellTask(_Task):
+    work: Work
+    runtime: Runtime
+    done: Path  # made once the cell has its result, or its error
+    sightings: Path
+
+    def __call__(self) -> None:
+        self.begin()
+        if self.done.exists():
+            return
+        try:
+            self._run()
+        except (PinmatrixError, OSError) as error:
+            self.fail(str(error))
+        self.done.touch()
+
+    def fail(self, message: str) -> None:
+        log.warning("%s: %s", self.work.cell.id, message)
+        record_error(self.work, self.runtime.name, message)
+        self.done.touch()
+
+    def _run(self) -> None:
+        work, executor = self.work, LocalExecutor(self.runtime)
+        refusal, gpu = executor.refusal(work.cell), executor.gpu(work.cell.arch)
+        if refusal or gpu is None:
+            why = refusal and refusal.message
+            raise HostError(f"Slurm gave it the wrong node: {why}; check the Slurm settings for {work.cell.arch}")
+        _note_gpu(self.sightings, gpu)
+        host = Host(gpu.driver) if self.runtime.has_toolkit else Host(gpu.driver, nvcc=nvcc_release(find_nvcc()))
+        fit = check_environment(work.cell, work.recipe.lock.versions, work.recipe.lock.python, host)
+        if fit.state == "error" and fit.cause:
+            raise HostError(fit.cause.message)
+        _check_files(work)
+        if ended_in_error(work) and all_stored(work, self.runtime, gpu):
+            work = replace(work, rerun=True)
+        executor.execute([work])
+
+
+@dataclass(frozen=True)
+class BuildTask(_Task):
+    """Installs one environment, compiles its kernels and fetches its cells' models and data."""
+
+    cells: tuple[CellTask, ...]
+
+    def __call__(self) -> None:
+        self.begin()
+        for cell in (cell for cell in self.cells if not cell.done.exists()):
+            try:
+                prepare(cell.work, cell.runtime)
+            except (PinmatrixError, OSError) as error:
+                cell.fail(str(error))
+        if all(cell.done.exists() for cell in self.cells):
+            sys.exit(HostError.exit_code)  # so that Slurm drops the GPU jobs

@@ -1,0 +1,161 @@
+"""Runs a cell under Apptainer, with no daemon and no privileges.
+
+No image is built, as that takes root or fakeroot. The lock is installed by uv, from inside the read-only base, into a
+folder of the cache, and a job gets the base with that folder mounted.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from pinmatrix import paths
+from pinmatrix.agent import adopt
+from pinmatrix.building.recipe import CELL, Recipe
+from pinmatrix.files import key_of, write_atomic
+from pinmatrix.index import uv_environment
+from pinmatrix.progress import step
+from pinmatrix.runtimes.apptainer_base import Root, apptainer, find_root
+from pinmatrix.runtimes.base import Built, Command, Invocation, Mount
+from pinmatrix.runtimes.docker_gpu import Access, driver_folder, gpu_access
+from pinmatrix.runtimes.gpus import Gpu, visible_devices
+from pinmatrix.runtimes.processes import exclusive, must
+from pinmatrix.runtimes.venv import READY
+
+ENVS = "/opt/pinmatrix"
+TOOLS = "/opt/pinmatrix-tools"
+NV_LIBRARIES = "/.singularity.d/libs"
+ISOLATION = ("--containall", "--no-mount=home,cwd,hostfs,bind-paths", "--no-privs", "--no-eval")
+# All that Apptainer itself sees. APPTAINER_BIND, APPTAINERENV_* and the like would change the job.
+FOR_APPTAINER = ("PATH", "HOME", "LD_LIBRARY_PATH", "TMPDIR", "XDG_RUNTIME_DIR", "APPTAINER_TMPDIR")
+HOSTS = Mount(Path("/etc/hosts"), "/etc/hosts")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Container(Built):
+    root: Path
+    environments: tuple[Mount, ...]
+    variables: dict[str, str]
+
+
+def _mount_flag(mount: Mount) -> str:
+    source = f"source={mount.source.absolute()}".replace('"', '""')
+    return f'--mount=type=bind,"{source}",destination={mount.target}' + ("" if mount.writable else ",readonly")
+
+
+def _enter(root: Path, flags: Sequence[str], mounts: Sequence[Mount], env: Mapping[str, str]) -> Command:
+    """The command up to the program's name. ``env`` is kept off the command line, which other users can read."""
+    mounts = [*mounts, *([HOSTS] if HOSTS.source.exists() else [])]
+    argv = [apptainer(), "--silent", "exec", *ISOLATION, *flags, f"--pwd={mounts[0].target}"]
+    own = {name: os.environ[name] for name in FOR_APPTAINER if name in os.environ}
+    return Command(
+        [*argv, *map(_mount_flag, mounts), str(root)],
+        own | {f"APPTAINERENV_{name}": value for name, value in env.items()},
+        mounts=tuple(mount.target for mount in mounts),
+    )
+
+
+def _gpu_access(gpus: Sequence[Gpu]) -> Access:
+    if not gpus:
+        return Access([])
+    if driver_folder() not in map(Path, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)):
+        libraries = {"LIBRARY_PATH": NV_LIBRARIES, "TRITON_LIBCUDA_PATH": NV_LIBRARIES}
+        return Access(["--nv"], env=visible_devices(gpus) | libraries)
+    # --nv looks only in the loader's cache, so a driver that was named by hand is mounted by hand.
+    access = gpu_access("devices", gpus)
+    devices = [flag.removeprefix("--device=") for flag in access.flags]
+    return Access([], [*access.mounts, *(Mount(Path(name), name, writable=True) for name in devices)], access.env)
+
+
+def _package_source(recipe: Recipe) -> tuple[list[str], list[Mount], dict[str, str]]:
+    """uv's flags, mounts and variables for a bundle's wheels, or else for the index."""
+    if wheels := recipe.supply.wheels:
+        return ["--no-index", "--find-links=/wheels"], [Mount(wheels, "/wheels")], {"UV_OFFLINE": "1"}
+    env = {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy") and name.isidentifier()}
+    env |= uv_environment(recipe.indexes)
+    bundle = env.pop("SSL_CERT_FILE", None) or os.environ.get("SSL_CERT_FILE")
+    if bundle and Path(bundle).is_file():
+        return [], [Mount(Path(bundle), f"{TOOLS}/ca")], env | {"SSL_CERT_FILE": f"{TOOLS}/ca"}
+    return [], [], env
+
+
+def _install(recipe: Recipe, venv: str, root: Root, folder: Path) -> None:
+    here, uv = f"{ENVS}/{folder.name}", f"{TOOLS}/uv"
+    source, mounts, env = _package_source(recipe)
+    # uv's cache is in the same mount as the environments, so that they share their files by hard links.
+    env |= {"UV_CACHE_DIR": f"{ENVS}/apptainer-downloads", "UV_PYTHON_INSTALL_DIR": f"{here}/python"}
+    tools = [Mount(Path(find_uv_bin()), uv), Mount(Path(adopt.__file__), f"{TOOLS}/adopt.py")]
+    inside = _enter(root.path, [], [Mount(folder.parent, ENVS, writable=True), *tools, *mounts], env)
+
+    def run(doing: str, *argv: str) -> None:
+        must(replace(inside, argv=[*inside.argv, *argv]), doing)
+
+    python = recipe.locks[venv].python
+    run(f"finding Python {python}", uv, "venv", "--no-project", "--python", python, f"{here}/venv")
+    requirements = "".join(layer.requirements for layer in recipe.layers if layer.venv == venv)
+    (folder / "requirements.txt").write_text(requirements)
+    sync = [uv, "pip", "sync", f"--python={here}/venv", "--require-hashes", "--compile-bytecode", *source]
+    run("installing the lock", *sync, "--allow-empty-requirements", f"{here}/requirements.txt")
+    if (pins := recipe.from_host(venv)) and (host_python := recipe.supply.host_python):
+        (folder / "host.txt").write_text("\n".join(pins))
+        run("taking packages from the base", host_python, f"{TOOLS}/adopt.py", f"{here}/venv", f"{here}/host.txt")
+
+
+def _environment(recipe: Recipe, venv: str, root: Root) -> Mount:
+    lock = recipe.locks[venv]
+    # The name starts with the lock's digest, by which `pinmatrix clean` knows it.
+    folder = paths.cache("envs", f"{lock.digest}-{lock.name[:60]}-{key_of(recipe.key(venv), root.identity)}")
+    with exclusive(folder):
+        if not (folder / READY).exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            with step(f"installing {lock.name} for Apptainer"):
+                _install(recipe, venv, root, folder)
+            (folder / READY).touch()
+    return Mount(folder, f"{ENVS}/{folder.name}")
+
+
+class ApptainerRuntime:
+    name = "apptainer"
+    has_toolkit = True
+    takes_kernels = True
+
+    def identity(self, recipe: Recipe) -> str:
+        return key_of(recipe.key(), find_root(recipe.base).identity)
+
+    def build(self, recipe: Recipe, kernels: Sequence[Path]) -> Built:
+        root = find_root(recipe.base)
+        environments = {venv: _environment(recipe, venv, root) for venv in recipe.locks}
+        aot = environments[CELL].source / f"venv/lib/python{recipe.lock.python}/site-packages/flashinfer/data/aot"
+        for library in kernels:
+            if not (copy := aot / library.parent.name / library.name).exists():
+                write_atomic(copy, library.read_bytes())
+        python, *others = (f"{mount.target}/venv/bin/python" for mount in environments.values())
+        return Container(
+            python,
+            others[0] if others else None,
+            self.identity(recipe),
+            base=root.shown,
+            root=root.path,
+            environments=tuple(environments.values()),
+            variables=recipe.variables,
+        )
+
+    def view(self, mount: Mount) -> str:
+        return mount.target
+
+    def command(self, built: Built, invocation: Invocation) -> Command:
+        assert isinstance(built, Container)
+        access = _gpu_access(invocation.gpus)
+        flags = [*access.flags, *([] if invocation.network else ["--net", "--network=none"])]
+        mounts = [*invocation.mounts, *built.environments, *access.mounts]
+        inside = _enter(built.root, flags, mounts, {"PREPEND_PATH": os.path.dirname(built.python)})
+        # Through env, as Apptainer refuses to pass HOME, and tells the job where on the host its base is.
+        variables = built.variables | access.env | invocation.env
+        env = ["env", "-u", "APPTAINER_CONTAINER", "-u", "SINGULARITY_CONTAINER"]
+        return replace(inside, argv=[*inside.argv, *env, *(f"{k}={v}" for k, v in variables.items()), *invocation.argv])
