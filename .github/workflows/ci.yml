@@ -22,7 +22,7 @@ jobs:
       image: python:3.12-bookworm
       options: --privileged --init
       volumes:
-        - /work # Docker cannot keep its layers on the container's own overlay file system
+        - /tmp # Docker cannot keep its layers on the container's own overlay file system
     steps:
       - uses: actions/checkout@v6
         with:
@@ -31,6 +31,5 @@ jobs:
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
+      - run: chown -R root . # git refuses a checkout that another user owns
       - run: bash .ci/run
-        env:
-          CI_WORK: /work

@@ -62,7 +62,7 @@ jobs:
       matrix: .github/releases.toml
       only: ${{ vars.PINMATRIX_CELLS }}
       pages: true
-      site-arguments: results
+      site-arguments: results --grid results/grid.json
 
   # A release that fails has been tested. One that a host fault or a missing runner held back is tried again tomorrow.
   remember:
