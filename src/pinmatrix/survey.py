@@ -1,4 +1,4 @@
-"""The stages that need no GPU and no install: API check, lock and lock check. They decide which cells are worth more."""
+"""The stages that need no GPU and no install: API check, lock and lock check."""
 
 from __future__ import annotations
 

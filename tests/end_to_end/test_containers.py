@@ -24,10 +24,10 @@ def test_a_container_is_confined_and_gets_only_the_driver_the_model_and_its_fold
     in_docker.add_model()
     in_docker.write(SERVING, 'serve = true\n[defaults]\nmodel = "./model"\n', confined=CONFINED)
     in_docker("run", "--strict")
-    (cell,) = in_docker.cells().values()
-    others = [path for path in cell["observed"]["mounts"] if not path.startswith("/usr/local/nvidia/lib64/lib")]
+    (attempt,) = (json.loads(path.read_text()) for path in in_docker.attempts())
+    others = [path for path in attempt["observed"]["mounts"] if not path.startswith("/usr/local/nvidia/lib64/lib")]
     assert others == ["/job", "/job-cache", "/model"]
-    assert cell["observed"]["image"].startswith("sha256:")
+    assert attempt["observed"]["image"].startswith("sha256:")
 
 
 def test_cells_share_the_layers_up_to_flashinfer(in_docker):
