@@ -44,7 +44,7 @@ function faultItem(fault, advice) {
     {},
     cellLink(cell, fault.check),
     here ? " fails on this release" : ` was not run on this release, and fails on the earlier ${fault.on}`,
-    cell.arch !== advice.arch && ` (seen on ${data.archs[cell.arch]})`,
+    cell.arch !== advice.arch && `, as seen on ${data.archs[cell.arch]}`,
     fault.fixed ? `. It passes on ${fault.fixed}.` : ".",
   );
 }

@@ -8,10 +8,11 @@ const FILTERS = {
 const DRAWN_AT_ONCE = 1500; // squares; tables past this are drawn as they come near the screen
 const ARROWS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
 
+let drawnFilter;
 const pending = new WeakMap();
 const approach = new IntersectionObserver(
   (sightings) => sightings.forEach(({ isIntersecting, target }) => isIntersecting && drawTable(target)),
-  { rootMargin: "1000px" },
+  { rootMargin: "1500px" },
 );
 
 function squareOf(cell, row, filter) {
@@ -82,6 +83,8 @@ function drawTables() {
     const choices = values.map((value) => [value, name === "arch" ? data.archs[value] : value]);
     offer(name, [["", "All"], ...choices], filter[name]);
   }
+  if (drawnFilter === JSON.stringify(filter)) return;
+  drawnFilter = JSON.stringify(filter);
   const tables = data.tables.map((table) => filtered(table, filter)).filter((table) => table.rows.length > 0);
   const boxes = tables.map(() => html("div", { class: "scroll" }));
   const title = (table) => html("h3", {}, table.title, html("span", { class: "aside" }, "FlashInfer across"));
