@@ -145,10 +145,13 @@ def test_members_of_classes():
 
 
 FORWARDS = """
+    OLD = ("new", "b", "c")
     class W:
         def plan(self, a, *old, **kwargs):
-            return self._plan(a, **kwargs)
-        def _plan(self, a, new=0, b=0, c=0): ...
+            if not old:
+                return self._plan(a, **kwargs)
+            return self._plan(a, **merge(old, OLD, kwargs))
+        def _plan(self, a, *, newest=0, new=0, b=0, c=0): ...
 """
 
 
@@ -156,6 +159,7 @@ FORWARDS = """
     ("call", "expected"),
     [
         ("a, c=1", []),
+        ("a, new, b", []),
         ("a, d=1", ["`W.plan` has no `d`"]),
         ("a, b, c", ["the positional arguments of `W.plan` have shifted: `b` lands in `new`"]),
     ],

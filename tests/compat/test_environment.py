@@ -5,7 +5,8 @@ from pinmatrix.compat.stage import Host, check_environment
 from pinmatrix.matrix.model import Cell, Source, Variant
 from pinmatrix.upstream.cuda import driver_needed, toolkit_needed, torch_cuda
 
-CUDA_13 = {"torch": "2.11.0", "nvidia-cuda-runtime": "13.0.96", "flashinfer-python": "0.6.14"}
+CUDA_13 = {"torch": "2.11.0", "cuda-toolkit": "13.0.2", "flashinfer-python": "0.6.14"}
+BOTH_RUNTIMES = {"nvidia-cuda-runtime": "13.0.96", "nvidia-cuda-runtime-cu12": "12.8.90"}
 GOOD = Host("580.65.06", "13.0", True)
 
 
@@ -19,7 +20,7 @@ def observe(packages, host=GOOD, arch="sm90"):
     [
         ({"torch": "2.9.0+cu128", "nvidia-cuda-runtime": "13.0.96"}, "12.8"),
         ({"torch": "2.9.0", "nvidia-cuda-runtime-cu12": "12.8.90"}, "12.8"),
-        ({**CUDA_13, "nvidia-cuda-runtime-cu12": "12.8.90", "nvidia-cusparselt-cu12": "0.7.1"}, "12.8"),
+        ({**CUDA_13, **BOTH_RUNTIMES, "nvidia-cusparselt-cu12": "0.7.1"}, "12.8"),
         ({"torch": "2.11.0", "cuda-toolkit": "13.0.2"}, "13.0"),
         ({"torch": "2.11.0+cpu"}, None),
         ({}, None),
@@ -39,7 +40,7 @@ def test_what_archs_and_cuda_releases_need():
     [
         ({"flashinfer-cubin": "0.6.13"}, GOOD, "sm90", "failed", "will refuse it; install flashinfer-cubin 0.6.14"),
         ({"flashinfer-jit-cache": "0.6.13+cu130"}, None, "sm90", "failed", "flashinfer-jit-cache is 0.6.13+cu130"),
-        ({"nvidia-cuda-runtime-cu12": "12.8.90"}, GOOD, "sm90", "failed", "not nvidia-cuda-runtime-cu12 12.8.90"),
+        (BOTH_RUNTIMES, GOOD, "sm90", "failed", "not nvidia-cuda-runtime-cu12 12.8.90"),
         ({"nvidia-nccl-cu12": "2.27.5"}, GOOD, "sm90", "failed", "mixed"),
         ({"flashinfer-jit-cache": "0.6.14+cu129"}, GOOD, "sm90", "failed", "mixed"),
         ({}, Host("535.104.05"), "sm90", "error", "driver 535.104.05 is too old for CUDA 13.0"),

@@ -24,7 +24,7 @@ def test_the_first_finding_is_the_known_break(vllm, flashinfer, feature, words):
 
 @pytest.mark.parametrize(
     ("vllm", "flashinfer"),
-    [("0.10.0", "pinned"), ("0.13.0", "pinned"), ("0.22.1", "0.6.8"), ("0.26.0", "pinned")],
+    [("0.10.0", "pinned"), ("0.13.0", "pinned"), ("0.16.0", "0.6.15"), ("0.22.1", "0.6.8"), ("0.26.0", "pinned")],
 )
 def test_pairs_with_no_break(vllm, flashinfer):
     assert check_pair(vllm, flashinfer, [], None).clean_on == ("sm90", "sm100")

@@ -60,14 +60,8 @@ def _signature(lookup: Lookup, node: Node) -> Entry:
         if not forward or node.kind != "function":
             break
         own = {*signature["positional"], *signature["keyword_only"]}
-        positional = [name for name in node.fields["positional"] if name not in own]
-        keyword_only = [name for name in node.fields["keyword_only"] if name not in own]
-        # Extra positional arguments go to the callee's further parameters only if its first ones are the same.
-        if signature["varargs"] and node.fields["positional"] == signature["positional"] + positional:
-            signature.update(positional=node.fields["positional"], varargs=node.fields["varargs"])
-        else:
-            keyword_only += positional
-        signature.update(keyword_only=signature["keyword_only"] + keyword_only, varkw=node.fields["varkw"])
+        further = [name for name in [*node.fields["positional"], *node.fields["keyword_only"]] if name not in own]
+        signature.update(keyword_only=signature["keyword_only"] + further, varkw=node.fields["varkw"])
     return signature
 
 

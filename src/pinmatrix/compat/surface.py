@@ -102,6 +102,7 @@ class _Reader:
     def __init__(self, path: str, source: bytes) -> None:
         self.path, self.source = path, source
         self.lines = source.splitlines()
+        self.string_tuples: dict[str, list[str]] = {}
 
     def module(self, node: ast.Module) -> Entry:
         names = self.names(node.body, None)
@@ -140,7 +141,10 @@ class _Reader:
                 yield name, {"kind": "import", "module": module, "name": alias.name}
         elif isinstance(node, ast.Assign | ast.AnnAssign):
             to = dotted(node.value)
+            strings = [text_of(item) or "" for item in node.value.elts] if isinstance(node.value, ast.Tuple) else []
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                if strings and all(strings):
+                    self.string_tuples[last_name(target)] = strings
                 if isinstance(target, ast.Name) and to and to != target.id:
                     yield target.id, {"kind": "alias", "to": to}
                     continue
@@ -169,6 +173,7 @@ class _Reader:
         }
         if arguments.kwarg and (forward := _forward(node, arguments.kwarg.arg)):
             entry["forward"] = forward
+            entry["positional"] += self.names_of_varargs(node)
         returns = text_of(node.returns) or dotted(node.returns)
         if owner and "classmethod" in decorators and returns in (None, "Self"):
             makes = re.search(rb"\b(cls|%s)\(" % owner.encode(), self.text(node))
@@ -176,6 +181,15 @@ class _Reader:
         if returns:
             entry["returns"] = returns
         return entry
+
+    def names_of_varargs(self, node: Function) -> list[str]:
+        """A function that still takes old positional arguments hands them to a helper with a tuple of their names."""
+        for call in ast.walk(node):
+            passed = [dotted(argument) or "" for argument in call.args] if isinstance(call, ast.Call) else []
+            tuples = [self.string_tuples[name] for name in passed if name in self.string_tuples]
+            if tuples and node.args.vararg and node.args.vararg.arg in passed:
+                return tuples[0]
+        return []
 
     def class_(self, node: ast.ClassDef) -> Entry:
         names = self.names(node.body, node.name)
