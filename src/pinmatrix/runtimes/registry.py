@@ -9,6 +9,7 @@ import json
 import os
 import re
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -81,8 +82,12 @@ def compiled_kernels(recipe: Recipe) -> dict[str, str]:
     """The libraries that this host has compiled for a recipe, by module id."""
     store = kernel_store(recipe)
     names = {library.stem for library in store.libraries()}
-    outcomes = {path.stem: json.loads(path.read_bytes()) for path in sorted(store.folder.glob("*.json"))}
-    return {module: outcome["name"] for module, outcome in outcomes.items() if outcome.get("name") in names}
+    kernels = {}
+    for path in sorted(store.folder.glob("*.json")):
+        with suppress(ValueError):  # cut short by a compile that was killed
+            if (name := json.loads(path.read_bytes()).get("name")) in names:
+                kernels[path.stem] = name
+    return kernels
 
 
 def push_image(repository: str, recipe: Recipe, tag: str, base_id: str, kernels: dict[str, str]) -> str:
