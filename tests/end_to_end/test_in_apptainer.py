@@ -41,8 +41,8 @@ def test_an_unprivileged_job_is_confined(in_apptainer, tmp_path, monkeypatch):
     rest = 'serve = true\n[defaults]\nmodel = "./model"\n'
     in_apptainer.write(SERVING, rest, confined=CONFINED.format(hidden=hidden))
     nobody = ["unshare", "--map-user=65534", "--map-group=65534"]
-    done = subprocess.run([*nobody, *in_apptainer.argv("run", "--strict")], cwd=in_apptainer.folder)
-    assert done.returncode == 0
+    run = in_apptainer.argv("run", "--strict", "--base-image", os.environ["PINMATRIX_BASE_IMAGE"] + ".sif")
+    subprocess.run([*nobody, *run], cwd=in_apptainer.folder, check=True, timeout=300)
     (cell,) = in_apptainer.cells().values()
     others = [
         path for path in cell["observed"]["mounts"] if not path.startswith(("/usr/local/nvidia/", "/opt/", "/dev/"))
@@ -83,7 +83,7 @@ def test_cells_share_files_and_get_their_kernels(in_apptainer, tmp_path, monkeyp
 
 def test_a_bundle_runs_on_a_folder_that_has_some_of_the_packages(in_apptainer, index, tmp_path, monkeypatch):
     base, python = tmp_path / "base", in_apptainer.python
-    subprocess.run(["cp", "-al", Path(os.environ["PINMATRIX_BASE_IMAGE"]).with_suffix(""), base], check=True)
+    subprocess.run(["cp", "-a", os.environ["PINMATRIX_BASE_IMAGE"], base], check=True)
     site = base / f"usr/local/lib/python{python}/dist-packages"
     uv = [sys.executable, "-m", "uv", "pip", "install", "-q", "--python", sys.executable]
     subprocess.run([*uv, "--no-deps", "--target", site, "torch"], check=True)

@@ -20,6 +20,7 @@ OCI = "application/vnd.oci.image"
 def root(tmp_path, monkeypatch):
     monkeypatch.setenv("PINMATRIX_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("APPTAINER_CACHEDIR", str(tmp_path / "apptainer"))
+    monkeypatch.setenv("APPTAINER_NOHTTPS", "true")
     return lambda name: find_root(choose_base(tmp_path / "locks", "13.0", str(name)))
 
 

@@ -63,10 +63,10 @@ def docker_base():
 
 @cache
 def apptainer_base():
-    """The test base, a SIF file, and the version of its Python."""
+    """The test base, a folder with a SIF file of it beside it, and the version of its Python."""
     image = os.environ.get("PINMATRIX_TEST_APPTAINER_BASE")
     if not shutil.which("apptainer") or not image:
-        missing("needs Apptainer, and a SIF file with Python in PINMATRIX_TEST_APPTAINER_BASE; see .ci/apptainer")
+        missing("needs Apptainer, and in PINMATRIX_TEST_APPTAINER_BASE the base that .ci/apptainer makes")
     command = ["apptainer", "exec", "--containall", "--no-privs", image, "python3", "-c", PRINT_PYTHON]
     return image, subprocess.check_output(command, text=True).strip()
 

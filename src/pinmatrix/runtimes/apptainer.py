@@ -20,7 +20,7 @@ from pinmatrix.building.recipe import CELL, Recipe
 from pinmatrix.files import key_of, write_atomic
 from pinmatrix.index import uv_environment
 from pinmatrix.progress import step
-from pinmatrix.runtimes.apptainer_base import Root, apptainer, find_root
+from pinmatrix.runtimes.apptainer_base import Root, apptainer, find_root, unpack
 from pinmatrix.runtimes.base import Built, Command, Invocation, Mount
 from pinmatrix.runtimes.docker_gpu import Access, driver_folder, gpu_access
 from pinmatrix.runtimes.gpus import Gpu, visible_devices
@@ -129,7 +129,7 @@ class ApptainerRuntime:
         return key_of(recipe.key(), find_root(recipe.base).identity)
 
     def build(self, recipe: Recipe, kernels: Sequence[Path]) -> Built:
-        root = find_root(recipe.base)
+        root = unpack(find_root(recipe.base))
         environments = {venv: _environment(recipe, venv, root) for venv in recipe.locks}
         aot = environments[CELL].source / f"venv/lib/python{recipe.lock.python}/site-packages/flashinfer/data/aot"
         for library in kernels:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -73,3 +73,19 @@ def find_root(base: Base) -> Root:
         return Root(path, base.reference, base.reference)
     identity = _folder_id(path) if path.is_dir() else _file_id(path)
     return Root(path, identity, f"{base.name} (id {identity})")
+
+
+def unpack(root: Root) -> Root:
+    """The root as a folder. Without privileges a SIF file is mounted through FUSE, which a node may lack, and under
+    which uv can wait for ever for an answer to statx."""
+    if root.path.is_dir():
+        return root
+    folder = paths.cache("apptainer", key_of(root.identity))
+    with exclusive(folder):
+        if not folder.exists():
+            partial, doing = folder.with_suffix(".part"), "unpacking the base image"
+            argv = [apptainer(), "build", "--sandbox", "--fix-perms", "--force", str(partial), str(root.path)]
+            with step(doing):
+                must(Command(argv, dict(os.environ)), doing)
+            partial.rename(folder)
+    return replace(root, path=folder)
