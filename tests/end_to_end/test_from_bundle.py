@@ -27,7 +27,8 @@ def give_host_packages(project, tmp_path, monkeypatch):
     (site,) = host.glob("lib/*/site-packages")
     (host / "Dockerfile").write_text(
         f"FROM {os.environ['PINMATRIX_BASE_IMAGE']}\nRUN python3 -m venv --without-pip /opt/host\n"
-        f"COPY {site.relative_to(host)} /opt/host/lib/python{project.python}/site-packages\nCOPY bin/ninja /opt/host/bin/\n"
+        f"COPY {site.relative_to(host)} /opt/host/lib/python{project.python}/site-packages\n"
+        "COPY bin/ninja /opt/host/bin/\n"
     )
     build = ["docker", "build", "--quiet", "--network=none", "--tag=pinmatrix-test-host:local", host]
     subprocess.run(build, check=True, env=os.environ | {"DOCKER_BUILDKIT": "1"})
