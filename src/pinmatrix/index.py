@@ -31,11 +31,14 @@ from pinmatrix.index_settings import Settings, is_remote, read_settings, scrub, 
 __all__ = [
     "File",
     "Release",
+    "declared_in",
     "download",
     "faults",
+    "files_at",
     "find_release",
     "releases",
     "requirements",
+    "requirements_of",
     "scrub",
     "session",
     "uv_environment",
@@ -94,14 +97,28 @@ def requirements(project: str, version: str, indexes: Sequence[str] = ()) -> lis
     """What the release declares, with markers and extras unevaluated. Only part of a wheel is fetched."""
     files = find_release(project, version, indexes).files
     file = min(files, key=lambda f: (not f.filename.endswith(".whl"), "x86_64" not in f.filename, f.filename))
+    return requirements_of(file, indexes)
+
+
+def requirements_of(file: File, indexes: Sequence[str] = ()) -> list[Requirement]:
     cached = paths.cache("metadata", key_of(file.filename, file.sha256))
     if not cached.is_file():
         with faults(f"read the requirements of {file.filename}"), session(indexes) as client:
             write_atomic(cached, read_metadata(client, file.filename, file.url))
+    return declared_in(cached.read_bytes(), file.filename)
+
+
+def declared_in(metadata: bytes, filename: str) -> list[Requirement]:
     try:
-        return [Requirement(line) for line in parse_email(cached.read_bytes())[0].get("requires_dist", [])]
+        return [Requirement(line) for line in parse_email(metadata)[0].get("requires_dist", [])]
     except InvalidRequirement as error:
-        raise InputError(f"{file.filename} declares an invalid requirement: {str(error).splitlines()[0]}") from None
+        raise InputError(f"{filename} declares an invalid requirement: {str(error).splitlines()[0]}") from None
+
+
+def files_at(address: str, project: str, action: str) -> list[File]:
+    """A project's files on this one index, which the user's settings need not name."""
+    with faults(action), session([address]) as client:
+        return [file for release in _releases_at(address, project, client, extra=True) for file in release.files]
 
 
 def download(file: File, dest: Path, indexes: Sequence[str] = ()) -> None:

@@ -47,7 +47,7 @@ def survey(
 def _survey_cell(
     plan: Plan, cell: Cell, api: Observation | None, locked: Locked, settings: Settings, host: Host | None
 ) -> Surveyed:
-    static = (api,) if api else ()
+    static: tuple[Observation, ...] = (api,) if api else ()
     if problem := _lock_problem(cell, locked):
         return Surveyed(cell, (*static, problem), held=Cause("not-reached", "it has no complete lock"))
     lock = locked.pairs[cell.pair]

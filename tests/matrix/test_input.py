@@ -99,7 +99,7 @@ def test_archs():
         ('"0.26.0"', '"0.9.2"', "0.10.0 or later"),
         ('"0.26.0"', '">=0.26,<0.25"', "widen the range"),
         ('"0.26.0"', '"pinned"', "for the flashinfer axis"),
-        ('"0.26.0"', '{ label = "mine", commit = "abc" }', '"commit" is not supported yet'),
+        ('"0.26.0"', '{ label = "mine", commit = "abc" }', "all 40 digits"),
         ('"0.26.0"', '{ label = "../x", release = "0.26.0" }', "letters, digits"),
         ('"0.26.0"', '{ label = "0.27.0", release = "0.26.0" }', "reads as another version"),
         ('"0.26.0"', '{ label = "new", release = "latest" }', "one exact release"),

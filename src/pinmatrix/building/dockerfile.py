@@ -21,7 +21,8 @@ from pinmatrix.building.recipe import Layer, Recipe
 @cache
 def _template() -> jinja2.Template:
     text = (paths.shipped("dockerfiles") / "cell.Dockerfile.j2").read_text()
-    return jinja2.Template(text, undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+    environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+    return environment.from_string(text)
 
 
 def render_dockerfile(recipe: Recipe) -> str:

@@ -118,6 +118,8 @@ class _Locker:
     def _make(self, name: str) -> Lock:
         if name == LM_EVAL:
             return self._write(name, self._resolve_lm_eval)
+        if not all(cell.released for cell in self._plan.cells if cell.pair == name):
+            raise HostError(f"{name} has a source other than a release, which cannot be locked yet")
         guide = self.get(self._guides[name]) if name in self._guides else None
         return self._write(name, lambda: self._resolver.resolve(self._pairs[name], guide))
 

@@ -14,8 +14,10 @@ from pinmatrix.matrix.document import Document
 from pinmatrix.matrix.hints import suggest
 from pinmatrix.matrix.lines import Location
 from pinmatrix.matrix.model import Source
-from pinmatrix.matrix.schema import AxesTable, ExcludeTable, IncludeTable, VersionTable
+from pinmatrix.matrix.origins import read_source
+from pinmatrix.matrix.schema import AxesTable, ExcludeTable, IncludeTable
 from pinmatrix.matrix.specs import LATEST, PINNED, is_range, normalise_spec
+from pinmatrix.matrix.version_table import VersionTable
 from pinmatrix.matrix.versions import Versions
 
 MAX_CELLS = 100_000
@@ -71,8 +73,11 @@ class Grid:
         return points
 
     def is_pinned(self, vllm: str | None, flashinfer: str) -> bool:
-        release = self.sources["flashinfer"][flashinfer].release
-        return vllm is not None and self._versions.known_pin(self.sources["vllm"][vllm].release) == release
+        source = self.sources["flashinfer"][flashinfer]
+        if vllm is None or source.origin:
+            return False
+        server = self.sources["vllm"][vllm]
+        return (_own_pin(server) or self._versions.known_pin(server.release)) == source.release
 
     def selected(self, rule: ExcludeTable, at: Location) -> Iterator[Point]:
         """Every point that the rule covers, among them some that are not cells."""
@@ -103,7 +108,7 @@ class Grid:
                 spec = self._versions.releases(axis, spec)[0] if spec == LATEST else spec
             if spec != PINNED:
                 wanted = SpecifierSet(spec if is_range(spec) else f"=={spec}", prereleases=True)
-                found |= {label for label, source in sources.items() if wanted.contains(source.release)}
+                found |= {label for label, s in sources.items() if not s.origin and wanted.contains(s.release)}
         return found
 
     def variants(self, names: Sequence[str] | None, at: Location) -> list[str]:
@@ -138,19 +143,25 @@ class Grid:
                 if table.release == PINNED:
                     found.append(None)
                     continue
-                for release in self._versions.releases(axis, table.release):
-                    source = Source(table.label or release, release)
-                    if self.sources[axis].setdefault(source.label, source) != source:
-                        raise InputError(f'the label "{source.label}" names two releases; change one')
+                for source in self._sources(axis, table):
+                    first = self.sources[axis].setdefault(source.label, source)
+                    if first != source or _location(first) != _location(source):
+                        what = "sources" if first.origin or source.origin else "releases"
+                        raise InputError(f'the label "{source.label}" names two {what}; change one')
                     found.append(source)
         return list(dict.fromkeys(found))
+
+    def _sources(self, axis: str, table: VersionTable) -> list[Source]:
+        if table.release and table.is_plain:
+            return [Source(table.label or release, release) for release in self._versions.releases(axis, table.release)]
+        return [read_source(axis, table, self._document.path, self._versions)]
 
     def _pinned(self, vllm: Source | None, beside: Sequence[Source | None], at: Location) -> Source:
         if vllm is None:
             raise self._document.error(at, '"pinned" needs a vllm axis; add one, or name a FlashInfer release')
         with self._blaming(at):
-            release = self._versions.pin(vllm.release)
-        source = next((s for s in beside if s and s.release == release), Source(release, release))
+            release = _own_pin(vllm) or self._versions.pin(vllm.release)
+        source = next((s for s in beside if s and not s.origin and s.release == release), Source(release, release))
         self.sources["flashinfer"][source.label] = source
         self.pins[vllm.label] = source.label
         return source
@@ -163,6 +174,14 @@ class Grid:
             raise self._document.error(at, str(error)) from None
 
 
-def _refuse_pinned_vllm(axis: str, spec: str) -> None:
+def _own_pin(vllm: Source) -> str | None:
+    return vllm.origin.pin if vllm.origin else None
+
+
+def _location(source: Source) -> str | None:
+    return source.origin.location if source.origin else None
+
+
+def _refuse_pinned_vllm(axis: str, spec: str | None) -> None:
     if (axis, spec) == ("vllm", PINNED):
         raise InputError('"pinned" is for the flashinfer axis; for vllm name a release, a range or "latest"')

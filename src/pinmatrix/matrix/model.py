@@ -4,7 +4,34 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+# Text that may name a home folder or a server. It is never stored, so it takes no part in comparisons.
+_Private = Annotated[str, Field(exclude=True)]
+
+
+@dataclass(frozen=True)
+class Patch:
+    name: str
+    sha256: str
+    path: _Private = field(default="", compare=False)  # as the matrix gave it
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a version comes from when it is not a release as published."""
+
+    kind: Literal["release", "commit", "wheel", "path", "image"]
+    name: str = ""  # of the wheel or the image, without its folder or server
+    commit: str | None = None
+    cuda: str | None = None  # which of a vLLM commit's wheels, such as "cu129"
+    patches: tuple[Patch, ...] = ()
+    pin: str | None = None  # the FlashInfer release that this vLLM's own wheel requires, if it was read
+    location: _Private = field(default="", compare=False)  # the wheel, folder, image or repository, as given
+    matrix: _Private = field(default="", compare=False)  # the file that paths are relative to
+    fault: _Private = field(default="", compare=False)  # why the commit or the release is still unknown
 
 
 @dataclass(frozen=True)
@@ -12,7 +39,8 @@ class Source:
     """One version of vLLM or FlashInfer. The label is the release unless the matrix gave another."""
 
     label: str
-    release: str
+    release: str  # with an origin, the nearest release, whose flags and rules apply
+    origin: Origin | None = None
 
 
 @dataclass(frozen=True)
@@ -173,6 +201,11 @@ class Cell:
     pinned: bool = False  # this FlashInfer is the one that this vLLM ships with
     baseline: str | None = None  # a cell id
     known: tuple[Known, ...] = ()
+
+    @property
+    def released(self) -> bool:
+        """Whether its versions are releases as published, so that its results say something of those releases."""
+        return not (self.flashinfer.origin or (self.vllm and self.vllm.origin))
 
     @property
     def pair(self) -> str:

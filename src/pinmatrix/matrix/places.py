@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 
 def is_local(value: str) -> bool:
     return value in (".", "..", "~") or value.startswith(("./", "../", "~/", "/"))
+
+
+def is_address(value: str) -> bool:
+    """A URL, or git's ``user@server:path``."""
+    return bool(re.match(r"[a-z][a-z+]*://|[\w.-]+@[\w.-]+:", value))
 
 
 def as_local(value: str) -> str:

@@ -39,6 +39,7 @@ def _load(path: Path, versions: Versions, *, installed: dict[str, str] | None = 
     file = document.parse(MatrixFile)
     plan = Plan(file.name or safe_name(path.stem), path, Environment(**file.environment.given()), cells=())
     versions.indexes = plan.environment.indexes
+    versions.renewing = refresh
     if not refresh:
         versions.frozen = read_frozen(plan.locks / _FROZEN)
     expansion = Expansion(document, file, versions, installed)
@@ -46,6 +47,8 @@ def _load(path: Path, versions: Versions, *, installed: dict[str, str] | None = 
     if versions.guessed and not installed:
         specs = ", ".join(dict.fromkeys(versions.guessed))
         warnings.append(f"offline, so {specs} covers only the releases known to this pinmatrix; run `pinmatrix lock`")
+    if not installed:
+        warnings += versions.unknown.values()
     return dataclasses.replace(plan, cells=cells, warnings=tuple(warnings))
 
 

@@ -11,7 +11,6 @@ from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pinmatrix.matrix.flags import why_not_passed, why_not_set
-from pinmatrix.matrix.specs import LATEST, PINNED, exact, normalise_spec
 from pinmatrix.matrix.values import (
     Also,
     Arch,
@@ -33,10 +32,10 @@ from pinmatrix.matrix.values import (
     shorthand,
     text,
 )
+from pinmatrix.matrix.version_table import VersionTable
 from pinmatrix.upstream.options import parse_options
 
 SCHEMA = 1
-_UNSUPPORTED_SOURCES = ("commit", "wheel", "path", "image", "patches")
 
 
 def _pin(value: str) -> str:
@@ -88,25 +87,6 @@ _Location = Annotated[str, matching(r".{1,1000}", "give a name or a path")]
 _Variable = Annotated[str, matching(r"[A-Za-z_]\w*", 'a variable\'s name has only letters, digits and "_"')]
 _Points = Annotated[float, Field(gt=0, lt=100), Numeric]
 _Selector = Annotated[str, _Quoted]
-
-
-class VersionTable(Table):
-    release: Annotated[str, BeforeValidator(lambda value: normalise_spec(quoted_version(value)))]
-    label: Name | None = None
-
-    @classmethod
-    def refuse(cls, key: str, keys: list[str]) -> str:
-        if key in _UNSUPPORTED_SOURCES:
-            return f'"{key}" is not supported yet; name a release, or install your build and test it with `run --env`'
-        return super().refuse(key, keys)
-
-    @model_validator(mode="after")
-    def _honest_label(self) -> VersionTable:
-        if self.label and not exact(self.release):
-            raise KeyFault("label", "a label needs one exact release; remove it, or name the release")
-        if self.label and (self.label.lower() in (LATEST, PINNED) or exact(self.label) not in (None, self.release)):
-            raise KeyFault("label", f'"{self.label}" reads as another version than {self.release}; choose a word')
-        return self
 
 
 _Versions = Many[Annotated[VersionTable, shorthand("release"), Also(("string",))]]

@@ -37,7 +37,7 @@ def normalise_spec(text: str) -> str:
         raise ValueError(f"a version or range has at most {_LONGEST} characters; write several as a list")
     if release := exact(text):
         if not re.fullmatch(r"[\w.]{1,40}", release):
-            raise ValueError(f'"{text[:80]}" is not a published release; test your own build with `run --env`')
+            raise ValueError(f'"{text[:80]}" is not a published release; name your own build as {{ label, wheel }}')
         return release
     clauses = re.sub(r"(?<=[\w*])\s+(?=[<>=!~])", ",", f"=={text}" if re.fullmatch(r"v?[\d.]+\.\*", text) else text)
     try:

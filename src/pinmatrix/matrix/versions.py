@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import json
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -13,15 +17,29 @@ from packaging.version import Version
 from pinmatrix.errors import HostError, InputError
 from pinmatrix.files import write_atomic
 from pinmatrix.matrix.specs import LATEST, exact, is_range
+from pinmatrix.upstream.layouts import PROJECTS
 from pinmatrix.upstream.releases import FLASHINFER_RELEASES, VLLM_RELEASES, pinned_flashinfer
 
 SCHEMA = 1
-_PROJECTS = {"vllm": "vllm", "flashinfer": "flashinfer-python"}
 _BUILT_IN = {"vllm": VLLM_RELEASES, "flashinfer": FLASHINFER_RELEASES}
 _OLDEST_VLLM = Version(VLLM_RELEASES[0])
 
-# By "vllm" or "flashinfer", the releases that each spec means; by "pinned", each vLLM's FlashInfer.
+# By "vllm" or "flashinfer", the releases that each spec means; by "pinned", each vLLM's FlashInfer;
+# by "sources", where the matrix has any, the Facts of each.
 Meanings = dict[str, dict[str, list[str]]]
+
+
+class Facts(NamedTuple):
+    """What was found out about a source other than a release. Each is empty if it was not asked or does not apply."""
+
+    commit: str = ""
+    release: str = ""
+    pin: str = ""
+
+    @property
+    def sound(self) -> bool:
+        versions = all(exact(version) == version for version in (self.release, self.pin) if version)
+        return versions and bool(re.fullmatch("([0-9a-f]{40})?", self.commit))
 
 
 def _nothing() -> Meanings:
@@ -34,13 +52,48 @@ def read_frozen(path: Path) -> Meanings:
         if stored["schema"] > SCHEMA:
             raise InputError(f"{path} has schema {stored['schema']}; upgrade pinmatrix")
         frozen = {part: dict(stored[part]) for part in _nothing()}
-        if all(found and all(exact(r) == r for r in found) for part in frozen.values() for found in part.values()):
-            return frozen
+        sources = dict(stored.get("sources", {}))
+        sound = all(found and all(exact(r) == r for r in found) for part in frozen.values() for found in part.values())
+        if sound and all(Facts(*facts).sound for facts in sources.values()):
+            return frozen | ({"sources": sources} if sources else {})
     except (FileNotFoundError, NotADirectoryError):
         return _nothing()
     except (ValueError, TypeError, KeyError, AttributeError):
         pass
     raise InputError(f"{path} is damaged; restore it, or delete it and run `pinmatrix lock`")
+
+
+def require_supported(axis: str, release: str) -> None:
+    if axis == "vllm" and Version(release) < _OLDEST_VLLM:
+        raise InputError(f"vLLM {release} is too old; name {_OLDEST_VLLM} or later")
+
+
+def pin_among(requirements: Iterable[Requirement]) -> str | None:
+    """The FlashInfer release that these requirements of a vLLM ask for."""
+    for requirement in requirements:
+        if canonicalize_name(requirement.name) == PROJECTS["flashinfer"]:
+            for clause in requirement.specifier:
+                if clause.operator == "==" and (release := exact(clause.version)):
+                    return release
+    return None
+
+
+def newest_known(axis: str) -> str:
+    return _BUILT_IN[axis][-1]
+
+
+def nearest_release(axis: str, version: str) -> str | None:
+    """The release that a build of this version is, or else the last before it. None if that cannot be told."""
+    public = exact(version.partition("+")[0])
+    if public is None:
+        return None
+    built = Version(public)
+    candidates = [Version(release) for release in _BUILT_IN[axis]]
+    if not built.is_prerelease:
+        candidates.append(built)
+    elif built.micro and built > candidates[-1]:
+        candidates.append(Version(f"{built.major}.{built.minor}.{built.micro - 1}"))
+    return max((str(c) for c in candidates if candidates[0] <= c <= built), key=Version, default=None)
 
 
 @dataclass
@@ -52,6 +105,8 @@ class Versions:
     indexes: tuple[str, ...] = ()
     confirm: bool = False  # also ask the index whether each exact release exists
     guessed: list[str] = field(default_factory=list)  # specs answered from the built-in table
+    renewing: bool = False  # what is frozen will be replaced, so nothing may be left unknown
+    unknown: dict[str, str] = field(default_factory=dict)  # by source: why it could not be looked up
     _used: Meanings = field(default_factory=_nothing)
 
     def releases(self, axis: str, spec: str) -> list[str]:
@@ -63,7 +118,7 @@ class Versions:
         found = self._published(axis)
         found = found[-1:] if spec == LATEST else list(SpecifierSet(spec).filter(found))
         if not found:
-            raise InputError(f'no supported release of {_PROJECTS[axis]} matches "{spec}"; widen the range')
+            raise InputError(f'no supported release of {PROJECTS[axis]} matches "{spec}"; widen the range')
         if self.offline:
             self.guessed.append(f'{axis} "{spec}"')
         else:
@@ -80,18 +135,24 @@ class Versions:
         self._used["pinned"][vllm] = [release]
         return release
 
+    def recall(self, source: str) -> Facts | None:
+        found = self._used.get("sources", {}).get(source) or self.frozen.get("sources", {}).get(source)
+        return Facts(*found) if found else None
+
+    def remember(self, source: str, facts: Facts) -> None:
+        self._used.setdefault("sources", {})[source] = list(facts)
+
     def save(self, path: Path) -> None:
         if self._used != self.frozen:
             write_atomic(path, json.dumps({"schema": SCHEMA, **self._used}, indent=1) + "\n")
 
     def _exact(self, axis: str, release: str) -> list[str]:
-        if axis == "vllm" and Version(release) < _OLDEST_VLLM:
-            raise InputError(f"vLLM {release} is too old; name {_OLDEST_VLLM} or later")
+        require_supported(axis, release)
         if self.confirm and not self.offline:
             from pinmatrix import index
 
             try:
-                index.find_release(_PROJECTS[axis], release, self.indexes)
+                index.find_release(PROJECTS[axis], release, self.indexes)
                 self._used[axis][release] = [release]
             except HostError:
                 self.confirm = False  # locking reports a dead index cell by cell, and locked cells go on
@@ -102,7 +163,7 @@ class Versions:
         if not self.offline:
             from pinmatrix import index
 
-            names = [release.version for release in index.releases(_PROJECTS[axis], self.indexes) if not release.yanked]
+            names = [release.version for release in index.releases(PROJECTS[axis], self.indexes) if not release.yanked]
         versions = sorted({Version(release) for name in names if (release := exact(name))})
         final = (version for version in versions if not version.is_prerelease and not version.local)
         return [str(version) for version in final if axis != "vllm" or version >= _OLDEST_VLLM]
@@ -112,9 +173,6 @@ class Versions:
             raise InputError(f"the FlashInfer of vLLM {vllm} is not known offline; run `pinmatrix lock` when online")
         from pinmatrix import index
 
-        for requirement in index.requirements("vllm", vllm, self.indexes):
-            if canonicalize_name(requirement.name) == _PROJECTS["flashinfer"]:
-                for clause in requirement.specifier:
-                    if clause.operator == "==" and (release := exact(clause.version)):
-                        return release
+        if release := pin_among(index.requirements("vllm", vllm, self.indexes)):
+            return release
         raise InputError(f'vLLM {vllm} pins no FlashInfer release; name one in place of "pinned"')

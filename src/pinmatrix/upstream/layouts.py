@@ -1,0 +1,36 @@
+"""Where unreleased vLLM and FlashInfer are found, and how their repositories map onto their wheels."""
+
+from pinmatrix.upstream.companions import FLASHINFER, VLLM
+
+PROJECTS = {"vllm": VLLM, "flashinfer": FLASHINFER}  # by axis, which is also the name that is imported
+
+# A simple index for each commit of main, at /COMMIT/ and /COMMIT/cu129/. /nightly/ links to the last one's files.
+VLLM_WHEELS = "https://wheels.vllm.ai"
+NIGHTLY = "nightly"
+FLASHINFER_REPOSITORY = "https://github.com/flashinfer-ai/flashinfer.git"
+
+# A folder of the repository, and where the wheel has it.
+SHIPPED = {
+    "vllm": {"vllm/": "vllm/"},
+    "flashinfer": {
+        "csrc/": "flashinfer/data/csrc/",
+        "include/": "flashinfer/data/include/",
+        "3rdparty/": "flashinfer/data/",
+        "flashinfer/": "flashinfer/",
+    },
+}
+
+# What cannot change an installed package, so that a patch's changes to it are passed over.
+INERT = (".*", "*.md", "*.rst", "benchmarks/*", "ci/*", "docker/*", "docs/*", "examples/*", "scripts/*", "tests/*")
+
+# What vLLM's compiled code is made from.
+VLLM_COMPILED = ("CMakeLists.txt", "cmake", "csrc", "rust")
+
+# Python files that vLLM's build puts in the wheel, and that a checkout therefore lacks.
+VLLM_GENERATED = ("vllm/_version.py", "vllm/third_party/", "vllm/vllm_flash_attn/")
+
+# Prebuilt kernels, which FlashInfer loads in place of compiling its own sources.
+PREBUILT_KERNELS = "flashinfer-jit-cache"
+
+# Without these, later FlashInfers compile or install expert-parallel back ends, according to what the host has.
+FLASHINFER_BUILD_VARIABLES = {"BUILD_NVEP": "0", "FLASHINFER_BUILD_NO_PIP": "1"}
