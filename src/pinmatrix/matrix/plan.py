@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import fnmatch
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pinmatrix import paths
@@ -20,11 +20,14 @@ from pinmatrix.matrix.values import safe_name
 from pinmatrix.matrix.versions import Versions, read_frozen
 
 _FROZEN = "versions.json"
+Edit = Callable[[MatrixFile], MatrixFile]
 
 
-def load_plan(path: Path, *, offline: bool = False, versions: dict[str, str] | None = None) -> Plan:
-    """``versions``, by "vllm" and "flashinfer", takes the place of those two axes."""
-    return _load(path, Versions(offline or paths.offline() or versions is not None), installed=versions)
+def load_plan(
+    path: Path, *, offline: bool = False, versions: dict[str, str] | None = None, edit: Edit | None = None
+) -> Plan:
+    """``versions``, by "vllm" and "flashinfer", takes the place of those two axes. ``edit`` changes what was read."""
+    return _load(path, Versions(offline or paths.offline() or versions is not None), installed=versions, edit=edit)
 
 
 def freeze_versions(path: Path, *, refresh: bool = False) -> None:
@@ -34,9 +37,17 @@ def freeze_versions(path: Path, *, refresh: bool = False) -> None:
         versions.save(_load(path, versions, refresh=refresh).locks / _FROZEN)
 
 
-def _load(path: Path, versions: Versions, *, installed: dict[str, str] | None = None, refresh: bool = False) -> Plan:
+def _load(
+    path: Path,
+    versions: Versions,
+    *,
+    installed: dict[str, str] | None = None,
+    refresh: bool = False,
+    edit: Edit | None = None,
+) -> Plan:
     document = read_document(path)
     file = document.parse(MatrixFile)
+    file = edit(file) if edit else file
     plan = Plan(file.name or safe_name(path.stem), path, Environment(**file.environment.given()), cells=())
     versions.indexes = plan.environment.indexes
     versions.renewing = refresh
