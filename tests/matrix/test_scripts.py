@@ -27,6 +27,17 @@ def repros(folder, value):
     return plan_of(folder, f"{AXES}[checks]\nrepros = {value}").cells[0].variant.checks.repros
 
 
+def test_confirming_a_script_keeps_its_hash(tmp_path):
+    script = tmp_path / "mine.py"
+    caveats = '# substitutes = "another kernel"\n# emulates = "B200"\n'
+    script.write_text(f"# /// pinmatrix\n# unconfirmed = true\n{caveats}# ///\n")
+    (before,) = repros(tmp_path, '"./mine.py"')
+    script.write_text(f"# /// pinmatrix\n{caveats}# ///\n")
+    (after,) = repros(tmp_path, '"./mine.py"')
+    assert before.header == ReproHeader(unconfirmed=True, substitutes="another kernel", emulates="sm100")
+    assert (after.header.unconfirmed, after.sha256) == (False, before.sha256)
+
+
 def test_header(tmp_path):
     (tmp_path / "mine.py").write_bytes(HEADER.replace("\n", "\r\n").encode("utf-8-sig"))
     (repro,) = repros(tmp_path, '"./mine.py"')

@@ -17,7 +17,7 @@ from pinmatrix.matrix.lines import Location
 from pinmatrix.matrix.model import Checks, Drift, Eval, Prompts, Repro, Throughput
 from pinmatrix.matrix.places import as_local, is_local, resolve
 from pinmatrix.matrix.schema import ChecksTable, EvalTable, PromptsTable, ReproTable
-from pinmatrix.matrix.scripts import is_pytest, read_header
+from pinmatrix.matrix.scripts import digest_as_confirmed, is_pytest, read_header
 from pinmatrix.matrix.values import Table, safe_name
 from pinmatrix.paths import shipped
 
@@ -89,6 +89,8 @@ class CheckReader:
             raise self._document.error(at, f'"{path}" is not a Python file; a repro\'s name ends in .py')
         source = file.read_text(encoding="utf-8-sig", errors="replace")
         header = read_header(file, source)
+        if header and header.unconfirmed:
+            digest = digest_as_confirmed(file.read_bytes())
         path = file.name if builtin else path
         return Repro(safe_name(file.stem), path, digest, builtin, is_pytest(source), header=header)
 

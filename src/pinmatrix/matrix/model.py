@@ -64,6 +64,9 @@ class ReproHeader:
     needs_server: bool = False
     expect_stdout: str | None = None
     kernels: tuple[KernelModule, ...] = ()
+    unconfirmed: bool = False  # never seen to fail on a bad version
+    substitutes: str | None = None  # what runs in place of the kernel that the report names
+    emulates: str | None = None  # the arch whose behaviour it imitates
 
 
 @dataclass(frozen=True)

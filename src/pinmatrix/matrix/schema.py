@@ -281,3 +281,6 @@ class HeaderTable(Table):
     needs_server: bool | None = None
     expect_stdout: str | None = None
     kernels: Many[KernelTable] | None = None
+    unconfirmed: bool | None = None
+    substitutes: Text | None = None
+    emulates: Arch | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import hashlib
 import re
 import warnings
 from pathlib import Path
@@ -35,6 +36,11 @@ def _header(table: HeaderTable) -> ReproHeader:
     fields = table.given()
     fields["kernels"] = tuple(KernelModule(kernel.generator, tuple(kernel.args)) for kernel in table.kernels or ())
     return ReproHeader(**fields)
+
+
+def digest_as_confirmed(content: bytes) -> str:
+    """The script's hash without its ``unconfirmed`` line, so that deleting the line keeps the results that allow it."""
+    return hashlib.sha256(re.sub(rb"(?m)^# unconfirmed *=.*\n", b"", content, count=1)).hexdigest()
 
 
 def is_pytest(source: str) -> bool:
