@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from support.stored import flips, make_cell, questions, run, seen, write
 
-from pinmatrix.judging import samples
-from pinmatrix.judging.collapse import symptoms
 from pinmatrix.judging.verdicts import judge
 from pinmatrix.matrix.model import Checks, Environment, Eval, Plan
+from pinmatrix.store import rows as row_files
+from pinmatrix.store.answers import symptoms
 from pinmatrix.store.folder import read_cells
 
 SHARED = Path(__file__).parents[3] / "shared"
@@ -197,8 +197,10 @@ def test_each_data_file_is_read_once(tmp_path, monkeypatch):
     baseline, candidate = cells()
     others = [replace(candidate, id=f"candidate-{number}") for number in range(3)]
     results = [write(tmp_path, cell, served([1] * 200)) for cell in (*others, baseline)]
-    reads, real = Counter(), samples.json_lines
-    monkeypatch.setattr(samples, "json_lines", lambda path: reads.update([path]) or real(path))
+    for summary in tmp_path.rglob("*.summary"):
+        summary.unlink()
+    reads, real = Counter(), row_files.json_lines
+    monkeypatch.setattr(row_files, "json_lines", lambda path: reads.update([path]) or real(path))
     assert {found.status for found in judge(results)} == {"pass"}
     assert list(reads.values()) == [1] * 4
 

@@ -8,7 +8,7 @@ import json
 from pathlib import Path
 
 from pinmatrix.errors import InputError
-from pinmatrix.judging.collapse import collapse
+from pinmatrix.judging.collapse import collapse, health_of
 from pinmatrix.judging.evals import pair_answers, texts_that_differ
 from pinmatrix.judging.lm_eval_files import read_both
 from pinmatrix.judging.paired import decide
@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     if isinstance(paired, str):
         raise InputError(paired)
     decision = decide(paired, margin=args.margin, floor=args.floor)
-    collapsed = collapse(files.candidate.health, files.baseline.health)
+    collapsed = collapse(health_of(files.candidate), health_of(files.baseline))
     if args.json:
         document = {
             "schema": 1,

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import re
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from pinmatrix.judging import statistics
-from pinmatrix.judging.paired import Key
+from pinmatrix.store.answers import Answers
 
-# NaN logits decode to token 0, which is "!" in many vocabularies. Digits and ruled lines repeat in healthy text.
-RUN = re.compile(r"!{6}|\ufffd{6}|([^\s\d\-=_*#.~\u2500-\u259f])\1{31}")
 RISE_ALPHA = 0.001
 
 
@@ -33,33 +29,38 @@ SYMPTOMS = {
 
 @dataclass(frozen=True)
 class Health:
-    """For each symptom, how many of each question's answers show it."""
+    """How many answers show each symptom."""
 
     answers: int
-    counts: Mapping[str, Counter[Key]]
+    totals: Mapping[str, int]
+    by_question: Callable[[str], Iterable[int]]  # takes a symptom; in the order of the questions' keys
 
     def rate(self, symptom: str) -> float:
-        return self.counts[symptom].total() / self.answers if self.answers else 0.0
+        return self.totals[symptom] / self.answers if self.answers else 0.0
 
     @property
     def figures(self) -> dict[str, float]:
         return {f"{symptom}_rate": self.rate(symptom) for symptom in SYMPTOMS}
 
 
-def symptoms(text: str, *, valid: bool = True) -> list[str]:
-    shown = {"runs": bool(RUN.search(text)), "empty": not text.strip(), "invalid": not valid}
-    return [name for name in SYMPTOMS if shown[name]]
+def health_of(answers: Answers) -> Health:
+    return Health(
+        sum(len(outcome.scores) * count for outcome, count in answers.tally),
+        {name: sum(getattr(outcome, name) * count for outcome, count in answers.tally) for name in SYMPTOMS},
+        lambda name: map([getattr(outcome, name) for outcome in answers.outcomes].__getitem__, answers.codes),
+    )
 
 
 def _rose(symptom: str, health: Health, baseline: Health) -> bool:
     if health.rate(symptom) - baseline.rate(symptom) < SYMPTOMS[symptom].rise:
         return False
-    now, before = health.counts[symptom], baseline.counts[symptom]
-    return statistics.mcnemar(len(now - before), len(before - now)) < RISE_ALPHA
+    both = list(zip(health.by_question(symptom), baseline.by_question(symptom), strict=False))
+    worse, better = sum(now > before for now, before in both), sum(now < before for now, before in both)
+    return statistics.mcnemar(worse, better) < RISE_ALPHA
 
 
 def collapse(health: Health, baseline: Health | None = None) -> str | None:
-    """How the answers have collapsed, if they have."""
+    """How the answers have collapsed, if they have. The baseline's are to the same questions."""
     for name, symptom in SYMPTOMS.items():
         found = f"{health.rate(name):.0%} of the answers {symptom.words}"
         widespread = health.rate(name) >= symptom.alone and health.answers >= symptom.fewest

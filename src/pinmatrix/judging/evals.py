@@ -2,43 +2,59 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from functools import lru_cache
+from operator import ne
 from statistics import fmean
 from typing import Any
 
+from pinmatrix.errors import InputError
 from pinmatrix.judging import statistics
-from pinmatrix.judging.collapse import collapse
+from pinmatrix.judging.collapse import Health, collapse, health_of
 from pinmatrix.judging.history import History, Seen, no_baseline_data, settle
 from pinmatrix.judging.model import CheckVerdict, Status
-from pinmatrix.judging.paired import TOLERANCE, Paired, decide, mismatch, pair
-from pinmatrix.judging.samples import Answers, read_answers
+from pinmatrix.judging.paired import TOLERANCE, Paired, Scores, decide, mismatch, pair_counted
 from pinmatrix.matrix.model import Eval
+from pinmatrix.store.answers import Answers, Questions
 from pinmatrix.store.records import Cause
+from pinmatrix.store.summaries import read_answers
+
+
+@lru_cache
+def _how_they_differ(baseline: Questions, candidate: Questions) -> str:
+    return mismatch(baseline.keys(), candidate.keys()) or "the runs are on different questions"
 
 
 def pair_answers(baseline: Answers, candidate: Answers) -> Paired | str:
     """The comparison over the questions that both answered, or why there can be none."""
-    if why := mismatch(baseline.questions, candidate.questions):
-        return why
-    scores = [(baseline.questions[key].scores, question.scores) for key, question in candidate.questions.items()]
-    both = [(before, after) for before, after in scores if before and after]
-    return pair(*zip(*both, strict=True)) if both else "no question was answered by both runs"
+    if baseline.questions != candidate.questions or len(baseline.codes) != len(candidate.codes):
+        try:
+            return _how_they_differ(baseline.questions, candidate.questions)
+        except InputError as error:
+            return f"the runs are on different questions, and {error}"
+    both: Counter[tuple[Scores, Scores]] = Counter()
+    for (one, other), count in Counter(zip(baseline.codes, candidate.codes, strict=True)).items():
+        before, after = baseline.outcomes[one].scores, candidate.outcomes[other].scores
+        if before and after:
+            both[before, after] += count
+    return pair_counted(both) if both else "no question was answered by both runs"
 
 
 def texts_that_differ(baseline: Answers, candidate: Answers) -> int:
-    return sum(question.texts != baseline.questions[key].texts for key, question in candidate.questions.items())
+    return sum(map(ne, baseline.texts, candidate.texts))
 
 
-def _own_figures(answers: Answers) -> dict[str, Any]:
-    answered = [question for question in answers.questions.values() if question.scores]
+def _own_figures(answers: Answers, health: Health) -> dict[str, Any]:
+    tally, mean = answers.tally, statistics.counted_mean
     figures = {
-        "accuracy": fmean(fmean(question.scores) for question in answered),
+        "accuracy": mean([(fmean(outcome.scores), count) for outcome, count in tally]),
         "failed_requests": answers.failed,
-        **answers.health.figures,
+        **health.figures,
     }
     if answers.repeats > 1:
         figures[f"avg@{answers.repeats}"] = figures["accuracy"]
-        figures[f"majority@{answers.repeats}"] = fmean(question.majority for question in answered)
-        figures[f"pass@{answers.repeats}"] = fmean(max(question.scores) for question in answered)
+        figures[f"majority@{answers.repeats}"] = mean([(outcome.majority, count) for outcome, count in tally])
+        figures[f"pass@{answers.repeats}"] = mean([(max(outcome.scores), count) for outcome, count in tally])
     return figures
 
 
@@ -81,21 +97,23 @@ class _Evals:
         answers = self.history.read(seen, read_answers)
         if isinstance(answers, CheckVerdict):
             return answers
-        if not answers.health.answers:
+        health = health_of(answers)
+        if not health.answers:
             cause = Cause("crash", f"all {answers.failed:,} requests failed")
             return seen.verdict("fail", cause=cause, n=0, figures={"failed_requests": answers.failed})
-        figures = {**seen.observation.figures, **_own_figures(answers)}
-        n = sum(bool(question.scores) for question in answers.questions.values())
+        figures = {**seen.observation.figures, **_own_figures(answers, health)}
+        n = sum(count for _, count in answers.tally)
         summary, difference = f"{figures['accuracy']:.1%} of {n:,}", None
         paired = self._pair(spec, answers) if self.history.cell.baseline else None
         before = self._before(spec) if isinstance(paired, Paired) else None
-        if isinstance(paired, Paired) and before:
+        health_before = health_of(before) if before else None
+        if isinstance(paired, Paired) and before and health_before:
             p_value = statistics.holm({**self.p_values, spec.name: paired.p_value})[spec.name]
             decision = decide(paired, margin=spec.margin, floor=spec.floor, p_value=p_value)
             status, why, summary, difference = decision.status, decision.reason, decision.summary, decision.difference
             figures |= {**decision.figures, "texts_differ": texts_that_differ(before, answers)}
             n = paired.n
-            if status == "pass" and (shared := collapse(before.health)):
+            if status == "pass" and (shared := collapse(health_before)):
                 status, why = "inconclusive", f"the baseline has collapsed: {shared}"
         elif isinstance(paired, str):
             status, why = "inconclusive", paired
@@ -104,11 +122,12 @@ class _Evals:
         notes = [f"{answers.failed:,} requests failed, and are not counted as wrong"] if answers.failed else []
         if before and before.failed:
             notes.append(f"{before.failed:,} of the baseline's requests failed")
-        if broken := collapse(answers.health, before.health if before else None):
+        if broken := collapse(health, health_before):
             status, why = "fail", f"{why}; {broken}" if status == "fail" else broken
         elif status == "pass" and notes:
             status, why = "inconclusive", f"{notes.pop(0)}; see the server's log"
-        summary += "".join(f"; {name} {value:.1%}" for name, value in figures.items() if name in _at_k(answers))
+        at_k = _at_k(answers)
+        summary += "".join(f"; {name} {value:.1%}" for name, value in figures.items() if name in at_k)
         return seen.verdict(
             status, why, summary=summary, notes=tuple(notes), n=n, difference=difference, figures=figures
         )

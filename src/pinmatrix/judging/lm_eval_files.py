@@ -9,8 +9,8 @@ from typing import Any
 
 from pinmatrix.errors import InputError
 from pinmatrix.files import key_of
-from pinmatrix.judging.paired import Key
-from pinmatrix.judging.samples import Answers, Question, json_lines, summarise
+from pinmatrix.store.answers import Answers, summarise
+from pinmatrix.store.rows import Key, Question, json_lines
 
 INVALID = "[invalid]"
 USUAL_FILTERS = ("strict-match",)

@@ -10,9 +10,9 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from pinmatrix.judging.samples import Trace
 from pinmatrix.judging.statistics import Z
 from pinmatrix.judging.traces import chance_at_most, shared_tokens
+from pinmatrix.store.rows import Trace
 
 # Noise grows along a text, and many faults grow faster, so each stretch is measured apart. Every text starts with
 # the same words, whose one rounding error would count once for each text; the first 16 tokens are left out.

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, variance
 from typing import Any
@@ -11,8 +12,9 @@ from typing import Any
 from pinmatrix.judging import statistics
 from pinmatrix.judging.model import Difference, Status
 from pinmatrix.judging.statistics import ALPHA, Z
+from pinmatrix.store.rows import Key
 
-Key = tuple[int, str]  # a question's id and the hash of its prompt
+Scores = tuple[float, ...]  # of one question, one for each repeat
 TOLERANCE = 1e-9
 
 
@@ -62,26 +64,34 @@ def mismatch(baseline: Collection[Key], candidate: Collection[Key]) -> str | Non
 
 def pair(baseline: Sequence[Sequence[float]], candidate: Sequence[Sequence[float]]) -> Paired:
     """Each item holds one question's scores, one for each repeat. There is at least one of each."""
-    before, after = [fmean(scores) for scores in baseline], [fmean(scores) for scores in candidate]
-    drops = [b - a if abs(b - a) > TOLERANCE else 0.0 for b, a in zip(before, after, strict=True)]
-    n, lost, gained = len(drops), sum(drop > 0 for drop in drops), sum(drop < 0 for drop in drops)
-    single = {*before, *after} <= {0, 1}
+    return pair_counted(Counter(zip(map(tuple, baseline), map(tuple, candidate), strict=True)))
+
+
+def pair_counted(questions: Mapping[tuple[Scores, Scores], int]) -> Paired:
+    """The same, from the number of questions that have each baseline's and candidate's scores."""
+    means = [(fmean(before), fmean(after), count) for (before, after), count in questions.items()]
+    moves = [(b - a if abs(b - a) > TOLERANCE else 0.0, count) for b, a, count in means]
+    n = sum(questions.values())
+    lost, gained = sum(count for drop, count in moves if drop > 0), sum(count for drop, count in moves if drop < 0)
+    single = all(b in (0, 1) and a in (0, 1) for b, a, _ in means)
     repeats = 1
     if single:
         low, high = statistics.score_bounds(lost, gained, n)
         p_value, noise = statistics.mcnemar(lost, gained), 2 * min(lost, gained) / n
     else:
-        counts = max(map(len, baseline)), max(map(len, candidate))
-        if any(len(set(scores)) > 1 for scores in (*baseline, *candidate)):
+        drops = [drop for drop, count in sorted(moves) for _ in range(count)]
+        counts = max(len(before) for before, _ in questions), max(len(after) for _, after in questions)
+        if any(len(set(scores)) > 1 for both in questions for scores in both):
             repeats = min(counts)
         # Student's bounds close to a point when the means agree, so the score bounds over all samples are a floor.
         down, up = sum(drop for drop in drops if drop > 0), -sum(drop for drop in drops if drop < 0)
         bounds = (*statistics.mean_bounds(drops), *statistics.score_bounds(down * repeats, up * repeats, n * repeats))
         low, high = min(bounds), max(bounds)
         p_value, noise = statistics.sign_flip(drops, math.lcm(*counts)), variance(drops) if n > 1 else 1.0
-    return Paired(
-        n, repeats, fmean(after), fmean(before), lost, gained, fmean(drops), low, high, p_value, noise, single
-    )
+    accuracy = statistics.counted_mean([(a, count) for _, a, count in means])
+    baseline_accuracy = statistics.counted_mean([(b, count) for b, _, count in means])
+    drop = statistics.counted_mean(moves)
+    return Paired(n, repeats, accuracy, baseline_accuracy, lost, gained, drop, low, high, p_value, noise, single)
 
 
 def _questions_to_decide(paired: Paired, margin: float) -> int | None:

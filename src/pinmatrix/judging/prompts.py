@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pinmatrix.judging.history import History, Seen
 from pinmatrix.judging.model import CheckVerdict, Status
-from pinmatrix.judging.samples import Trace
 from pinmatrix.judging.traces import chance_at_most, pair_traces, shared_tokens, unless_requests_failed
+from pinmatrix.store.rows import Trace
 
 SWING_LIMIT = 2.0  # nats
 

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from statistics import NormalDist, fmean, variance
 
 ALPHA = 0.05
 POWER = 0.8
 Z = NormalDist().inv_cdf(1 - ALPHA)
 SIGN_FLIP_STEPS = 50_000
+
+
+def counted_mean(values: Collection[tuple[float, int]]) -> float:
+    """The mean of values, each given with the number of times that it occurs."""
+    return math.fsum(value * count for value, count in values) / sum(count for _, count in values)
 
 
 def first_true(holds: Callable[[float], bool], low: float, high: float) -> float:
@@ -55,9 +60,12 @@ def mean_bounds(drops: Sequence[float]) -> tuple[float, float]:
 
 def mcnemar(lost: int, gained: int) -> float:
     """The exact chance of losing this many or more, if a flip is as likely either way."""
-    from scipy.special import bdtr
-
-    return float(bdtr(gained, lost + gained, 0.5)) if lost else 1.0
+    # In whole numbers, because importing scipy takes longer than judging a thousand cells.
+    ways = total = 1
+    for fewer in range(gained):
+        ways = ways * (lost + gained - fewer) // (fewer + 1)
+        total += ways
+    return total / (1 << (lost + gained))
 
 
 def sign_flip(drops: Sequence[float], steps: int) -> float:

@@ -11,8 +11,9 @@ from pinmatrix.judging.collapse import collapse
 from pinmatrix.judging.history import History, Seen, no_baseline_data
 from pinmatrix.judging.model import CheckVerdict
 from pinmatrix.judging.paired import mismatch
-from pinmatrix.judging.samples import Trace, Traces, read_traces
+from pinmatrix.judging.samples import Traces, read_traces
 from pinmatrix.store.records import Cause
+from pinmatrix.store.rows import Trace
 
 
 @dataclass(frozen=True)
