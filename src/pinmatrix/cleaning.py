@@ -16,6 +16,7 @@ from pinmatrix.locking.lockfile import read_lock
 from pinmatrix.locking.stage import LM_EVAL, lock_path
 from pinmatrix.matrix.model import Plan
 from pinmatrix.runtimes.docker import LOCK_LABEL, docker
+from pinmatrix.runtimes.processes import using_cache
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ def find_unused(plans: Iterable[Plan]) -> Unused:
     return Unused(sorted(folders), sorted(tag for tag, digest in _images().items() if digest not in digests))
 
 
+@using_cache(alone=True)
 def remove(unused: Unused) -> None:
     for folder in unused.folders:
         (folder / ".ready").unlink(missing_ok=True)  # first, so that a half-removed environment is not used

@@ -13,7 +13,8 @@ from pinmatrix.building.recipe import Supply
 from pinmatrix.compat.stage import Host
 from pinmatrix.executors.base import Executor
 from pinmatrix.files import key_of
-from pinmatrix.jobs.prepare import compiled
+from pinmatrix.jobs.describe import start_up_seconds
+from pinmatrix.jobs.prepare import compiled, remove_dead_jobs
 from pinmatrix.jobs.privacy import redactor
 from pinmatrix.jobs.work import Work
 from pinmatrix.judging.model import CellVerdict
@@ -22,7 +23,8 @@ from pinmatrix.locking.lockfile import render_lock
 from pinmatrix.matrix.model import Cell, Checks, Plan
 from pinmatrix.runtimes.base import Runtime
 from pinmatrix.runtimes.venv import find_nvcc, nvcc_release
-from pinmatrix.store.folder import read_attempts, read_plan, retire_others, write_environment, write_plan
+from pinmatrix.store.folder import read_attempts, read_plan, retire_others, storing, write_environment, write_plan
+from pinmatrix.store.leftovers import clearing_leftovers
 from pinmatrix.store.records import Cause, CellPlan, Observation, StoredCell
 from pinmatrix.survey import Settings, Surveyed, survey
 
@@ -39,12 +41,15 @@ def run_cells(
             return None
         return Host(gpu.driver) if runtime.has_toolkit else Host(gpu.driver, nvcc=nvcc_release(find_nvcc()))
 
-    surveyed = [replace(item, held=_hold(item, executor)) for item in survey(plan, cells, settings, host_for)]
-    if len(cells) == len(plan.cells) and settings.installed is None:
-        retire_others(settings.results, plan.name, {cell.id for cell in cells})
-    store_plans(plan, surveyed, settings.results)  # first, so that an interrupted run can be reported
-    executor.execute([item.work for item in surveyed if item.work and item.held is None])
-    return judge(store_plans(plan, surveyed, settings.results))
+    start_up_seconds()  # a bad setting is refused before any work
+    with clearing_leftovers(settings.results / plan.name, plan.locks):
+        surveyed = [replace(item, held=_hold(item, executor)) for item in survey(plan, cells, settings, host_for)]
+        if len(cells) == len(plan.cells) and settings.installed is None:
+            retire_others(settings.results, plan.name, {cell.id for cell in cells})
+        store_plans(plan, surveyed, settings.results)  # first, so that an interrupted run can be reported
+        executor.execute([item.work for item in surveyed if item.work and item.held is None])
+        remove_dead_jobs()
+        return judge(store_plans(plan, surveyed, settings.results))
 
 
 def _hold(item: Surveyed, executor: Executor) -> Cause | None:
@@ -53,6 +58,7 @@ def _hold(item: Surveyed, executor: Executor) -> Cause | None:
     return item.held or executor.refusal(item.cell)
 
 
+@storing()
 def store_plans(plan: Plan, surveyed: Sequence[Surveyed], results: Path) -> list[StoredCell]:
     """Write what is known of each cell beside its attempts."""
     redact, matrix_file, stored = redactor(), _shown_path(plan.path), []

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pinmatrix.errors import HostError
 from pinmatrix.matrix.model import Cell, Source, Variant
 from pinmatrix.store.folder import cell_folder, read_cells, retire_others, write_attempt, write_plan
 from pinmatrix.store.records import Attempt, Cause, CellPlan, Observation, Observed
@@ -64,7 +65,7 @@ def test_a_file_that_cannot_be_read_is_named_and_the_rest_report(damage, said, t
 
 
 def test_an_attempt_that_cannot_be_written_whole_leaves_nothing(tmp_path):
-    with pytest.raises(FileNotFoundError):
+    with pytest.raises(HostError, match="cannot store results"):
         write_attempt(tmp_path / "cell", attempt(), [tmp_path / "gone.log"])
     assert list((tmp_path / "cell").iterdir()) == []
 

@@ -175,6 +175,7 @@ def make_project(tmp_path, monkeypatch, runtime):
     monkeypatch.setenv("PINMATRIX_RUNTIME", runtime)
     monkeypatch.setenv("PINMATRIX_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv-cache"))
+    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
     install_gpu(tmp_path / "gpu", monkeypatch)
     (tmp_path / "project").mkdir()
     return Project(tmp_path / "project", runtime, python)

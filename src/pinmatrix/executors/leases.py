@@ -27,7 +27,7 @@ def _taken(folder: Path) -> dict[str, float]:
             if processes.try_lock(file):
                 path.unlink()
             else:
-                taken.update(json.load(file))
+                taken.update(json.loads(file.read() or "{}"))  # empty if its writer has just met a full disk
     return dict(taken)
 
 

@@ -5,15 +5,18 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
+from pinmatrix import paths
 from pinmatrix.errors import HostError
 from pinmatrix.executors.leases import lease
+from pinmatrix.files import key_of
 from pinmatrix.jobs.perform import perform, record_error, run_keys
-from pinmatrix.jobs.prepare import prepare
-from pinmatrix.jobs.work import Work, gpu_need, pending_checks
+from pinmatrix.jobs.prepare import check_launch, prepare
+from pinmatrix.jobs.work import Work, ended_in_error, gpu_need, pending_checks
 from pinmatrix.matrix.arch import arch_name
 from pinmatrix.matrix.model import Cell, Checks
 from pinmatrix.progress import log, step
@@ -27,19 +30,34 @@ TRIES = 3
 Outcome = TypeVar("Outcome")
 
 
+def _workers(jobs: int | None) -> int:
+    return jobs or max(2, (os.cpu_count() or 1) // 2)
+
+
 def in_parallel(function: Callable[[Work], Outcome], work: Sequence[Work], jobs: int | None) -> list[Outcome]:
     """An interruption, or an error in one thread, ends every thread's processes before it is raised."""
     processes.stopping.clear()
     try:
-        with ThreadPoolExecutor(jobs or max(2, (os.cpu_count() or 1) // 2)) as pool:
+        with processes.using_cache(), ThreadPoolExecutor(_workers(jobs)) as pool:
             try:
-                return list(pool.map(function, work))
+                futures = [pool.submit(function, item) for item in work]
+                for future in as_completed(futures):
+                    future.result()
+                return [future.result() for future in futures]
             except BaseException:
                 processes.stopping.set()
                 pool.shutdown(cancel_futures=True)
                 raise
     finally:
         processes.stopping.clear()
+
+
+def _check_input(work: Work) -> None:
+    """Settings that have started a server before need no download to be checked."""
+    server = work.specs.get("server")
+    if not any(seen.spec == server for stored in read_attempts(work.folder) for seen in stored.attempt.observations):
+        with suppress(HostError, OSError):  # met again, and stored, when the cell's turn comes
+            check_launch(work)
 
 
 class LocalExecutor:
@@ -68,23 +86,30 @@ class LocalExecutor:
         return None
 
     def execute(self, work: Sequence[Work]) -> None:
+        if not work:
+            return
+        in_parallel(_check_input, work, self.jobs)
+        sharing = [item for item in work if gpu_need(item.cell, item.cell.variant.checks).memory is not None]
+        whole = [item for item in work if gpu_need(item.cell, item.cell.variant.checks).memory is None]
+        at_once = min(_workers(self.jobs), len(sharing) + min(len(whole), len(self.gpus)))
         # Cells that take whole GPUs go last, where they hold up no one.
-        ordered = sorted(work, key=lambda item: gpu_need(item.cell, item.cell.variant.checks).memory is None)
-        in_parallel(self._guarded, ordered, self.jobs)
+        in_parallel(lambda item: self._guarded(item, at_once), sharing + whole, self.jobs)
 
-    def _guarded(self, work: Work) -> None:
+    def _guarded(self, work: Work, at_once: int) -> None:
         try:
-            self._run(work)
+            # A second run on these results waits, and then finds the cell's checks stored.
+            with processes.exclusive(paths.cache("cells", key_of(str(work.folder.resolve())))):
+                self._run(work, at_once)
         except (HostError, OSError) as error:
             log.warning("%s: %s", work.cell.id, error)
             record_error(work, self.runtime.name, str(error))
 
-    def _run(self, work: Work) -> None:
+    def _run(self, work: Work, at_once: int) -> None:
         cell, gpus = work.cell, self._gpus(work.cell.arch)
         keys = run_keys(work, self.runtime, gpus[0])
         attempts = [] if work.rerun else read_attempts(work.folder)
         checks = pending_checks(cell.variant.checks, keys, attempts)
-        if checks == Checks():
+        if checks == Checks() and not ended_in_error(work):
             return
         clock = time.monotonic()
         prepared = prepare(work, self.runtime)
@@ -92,7 +117,7 @@ class LocalExecutor:
         need = gpu_need(cell, checks)
         for _ in range(TRIES):
             with lease(gpus, need) as held, step(f"running {cell.id}"):
-                stored = perform(work, checks, prepared, self.runtime, held, phases)
+                stored = perform(work, checks, prepared, self.runtime, held, phases, at_once)
             seen = stored.attempt.observations
             log.info("%s: %s", cell.id, ", ".join(f"{item.name} {item.state}" for item in seen))
             if not any(item.state == "error" and item.figures.get("retry") for item in seen):

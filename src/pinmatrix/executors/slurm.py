@@ -19,9 +19,9 @@ from pinmatrix import paths
 from pinmatrix.errors import HostError
 from pinmatrix.executors import slurm_queue as queue
 from pinmatrix.executors.slurm_settings import Cluster
-from pinmatrix.executors.slurm_tasks import BuildTask, CellTask, all_stored, ended_in_error, known_gpus
+from pinmatrix.executors.slurm_tasks import BuildTask, CellTask, all_stored, known_gpus
 from pinmatrix.files import key_of, write_atomic
-from pinmatrix.jobs.work import Work, gpu_need
+from pinmatrix.jobs.work import Work, ended_in_error, gpu_need
 from pinmatrix.matrix.arch import arch_name
 from pinmatrix.matrix.model import Cell
 from pinmatrix.progress import log

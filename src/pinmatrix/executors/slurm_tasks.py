@@ -19,7 +19,7 @@ from pinmatrix.executors.slurm_queue import node_starts
 from pinmatrix.files import sha256_of, write_atomic
 from pinmatrix.jobs.perform import record_error, run_keys
 from pinmatrix.jobs.prepare import prepare
-from pinmatrix.jobs.work import Work, pending_checks
+from pinmatrix.jobs.work import Work, ended_in_error, pending_checks
 from pinmatrix.matrix.model import Checks
 from pinmatrix.matrix.plan import repro_path
 from pinmatrix.progress import log
@@ -33,12 +33,6 @@ from pinmatrix.store.folder import read_attempts
 def all_stored(work: Work, runtime: Runtime, gpu: Gpu) -> bool:
     attempts = read_attempts(work.folder)
     return pending_checks(work.cell.variant.checks, run_keys(work, runtime, gpu), attempts) == Checks()
-
-
-def ended_in_error(work: Work) -> bool:
-    """Whether the newest attempt did not get to its checks, which hides the earlier ones until the cell runs again."""
-    newest = [seen for stored in read_attempts(work.folder)[-1:] for seen in stored.attempt.observations]
-    return any(seen.name == "install" and seen.state == "error" for seen in newest)
 
 
 def known_gpus(sightings: Path, starts: dict[str, str]) -> list[Gpu]:

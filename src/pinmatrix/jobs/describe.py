@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pinmatrix.agent import protocol
-from pinmatrix.jobs.prepare import Prepared, cache_mount, cell_variables
+from pinmatrix.errors import InputError
+from pinmatrix.jobs.compilers import compilers_each
+from pinmatrix.jobs.prepare import Prepared, cache_mount, cell_variables, weights_in
 from pinmatrix.jobs.work import Work
 from pinmatrix.locking.assets import data_name
 from pinmatrix.matrix.model import Cell, Checks, Eval, Repro, ReproHeader
@@ -18,7 +21,6 @@ from pinmatrix.runtimes.gpus import Gpu
 from pinmatrix.upstream.knobs import translate
 
 START_UP_SECONDS = 1200
-WEIGHTS = ("*.safetensors", "*.bin")  # a model may hold both, and only one is loaded
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,13 @@ class _Mounts:
         (self.folder / "inputs" / check).mkdir(parents=True)
         shutil.copyfile(file, self.folder / "inputs" / check / file.name)
         return f"{self.job}/inputs/{check}/{file.name}"
+
+
+def start_up_seconds() -> int:
+    given = os.environ.get("PINMATRIX_START_UP_SECONDS", "").strip() or str(START_UP_SECONDS)
+    if not given.isdecimal() or int(given) < 1:
+        raise InputError(f"PINMATRIX_START_UP_SECONDS is {given!r}; give whole seconds, such as {START_UP_SECONDS}")
+    return int(given)
 
 
 def applies(repro: Repro, cell: Cell) -> bool:
@@ -84,10 +93,18 @@ def _eval(item: Eval, data: str | None) -> protocol.EvalJob:
 
 
 def describe(
-    work: Work, checks: Checks, prepared: Prepared, runtime: Runtime, folder: Path, gpus: Sequence[Gpu]
+    work: Work,
+    checks: Checks,
+    prepared: Prepared,
+    runtime: Runtime,
+    folder: Path,
+    gpus: Sequence[Gpu],
+    at_once: int = 1,
 ) -> Described:
+    """``at_once`` is how many jobs, this one among them, may be running on the host."""
     cell, mounts = work.cell, _Mounts(runtime, folder)
-    env = cell_variables(work, f"{mounts.job}/scratch", mounts.add(cache_mount(work, runtime, prepared.built)))
+    caches = mounts.add(cache_mount(work, runtime, prepared.built))
+    env = cell_variables(work, f"{mounts.job}/scratch", caches, compilers_each(at_once))
     server: protocol.ServerJob | None = None
     data: dict[str | None, str] = {}
     ignored: tuple[str, ...] = ()
@@ -95,10 +112,11 @@ def describe(
         model = mounts.add(Mount(prepared.model, "/model"))
         adapters = {name: mounts.add(Mount(path, f"/adapters/{name}")) for name, path in prepared.adapters.items()}
         data = {name: mounts.add(Mount(path, f"/data/{path.name}")) for name, path in prepared.data.items()}
-        weights = max(sum(file.stat().st_size for file in prepared.model.glob(form)) for form in WEIGHTS) / 2**30
         total = gpus[0].memory if gpus else None
-        launch = translate(cell.variant, cell.vllm.release, adapters, gpu_total=total, weights=weights)
-        server = {"model": model, "args": list(launch.args), "timeout": START_UP_SECONDS}
+        launch = translate(
+            cell.variant, cell.vllm.release, adapters, gpu_total=total, weights=weights_in(prepared.model)
+        )
+        server = {"model": model, "args": list(launch.args), "timeout": start_up_seconds()}
         env, ignored = env | launch.env, launch.ignored
     else:
         env |= cell.variant.env

@@ -16,6 +16,7 @@ from pinmatrix.building.recipe import CELL
 from pinmatrix.errors import HostError
 from pinmatrix.files import key_of
 from pinmatrix.jobs.describe import applies, describe
+from pinmatrix.jobs.mends import with_mend
 from pinmatrix.jobs.prepare import AGENT, Prepared, job_folder
 from pinmatrix.jobs.privacy import redactor
 from pinmatrix.jobs.work import Work
@@ -42,7 +43,7 @@ def run_keys(work: Work, runtime: Runtime, gpu: Gpu) -> dict[str, str]:
 
 def record_error(work: Work, runtime: str, message: str) -> None:
     """Store that the host kept a cell from running."""
-    cause = Cause("host", redactor()(message))
+    cause = Cause("host", redactor()(with_mend(message)))
     error = Observation("install", "install", "error", cause=cause, spec=work.specs["install"])
     write_attempt(work.folder, Attempt(work.cell.id, now(), Observed(runtime), (error,)))
 
@@ -71,13 +72,19 @@ def _kept_files(out: Path, observations: Sequence[Observation], redact: Callable
 
 
 def perform(
-    work: Work, checks: Checks, prepared: Prepared, runtime: Runtime, gpus: Sequence[Gpu], phases: dict[str, float]
+    work: Work,
+    checks: Checks,
+    prepared: Prepared,
+    runtime: Runtime,
+    gpus: Sequence[Gpu],
+    phases: dict[str, float],
+    at_once: int,
 ) -> StoredAttempt:
     """Checks that had finished are stored even if the job is interrupted or dies."""
     started, clock = now(), time.monotonic()
     keys, specs, built = run_keys(work, runtime, gpus[0]), work.specs, prepared.built
     with job_folder() as folder:
-        described = describe(work, checks, prepared, runtime, folder, gpus)
+        described = describe(work, checks, prepared, runtime, folder, gpus, at_once)
         (folder / "job.json").write_text(json.dumps(described.job))
         argv = [built.python, "-m", AGENT, "job.json"]
         invocation = Invocation(argv, described.mounts, {"PINMATRIX_PARENT_PIPE": "1"}, gpus, described.network)

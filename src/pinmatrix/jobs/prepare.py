@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import json
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from pinmatrix import agent, paths
 from pinmatrix.building.kernels import KernelStore, module_id, wanted_modules
+from pinmatrix.jobs.compilers import turn_to_compile
 from pinmatrix.jobs.work import Work
 from pinmatrix.locking.assets import data_of
 from pinmatrix.locking.fetch import fetch_data, fetch_model, model_folder
@@ -21,10 +21,10 @@ from pinmatrix.progress import log, step
 from pinmatrix.runtimes import processes
 from pinmatrix.runtimes.base import Built, Invocation, Mount, Runtime
 from pinmatrix.store.records import Observation
-from pinmatrix.upstream.knobs import asked_backends
+from pinmatrix.upstream.knobs import asked_backends, translate
 
 AGENT = "pinmatrix_agent"
-GIB_PER_COMPILER = 6
+WEIGHTS = ("*.safetensors", "*.bin")  # a model may hold both, and only one is loaded
 
 
 @dataclass(frozen=True)
@@ -35,16 +35,25 @@ class Prepared:
     data: dict[str, Path]
 
 
+def remove_dead_jobs() -> None:
+    """Remove the folders that a killed run left behind."""
+    root = paths.cache("jobs")
+    if not root.is_dir():
+        return
+    with processes.exclusive(root):
+        for left in root.iterdir():
+            with suppress(OSError), (left / ".held").open("a") as file:
+                if processes.try_lock(file):
+                    shutil.rmtree(left, ignore_errors=True)
+
+
 @contextmanager
 def job_folder() -> Iterator[Path]:
-    """A fresh folder with the agent in it. Folders that a killed run left behind are removed on the way."""
+    """A fresh folder with the agent in it."""
+    remove_dead_jobs()
     root = paths.cache("jobs")
     with processes.exclusive(root):
         root.mkdir(exist_ok=True)
-        for left in root.iterdir():
-            with (left / ".held").open("a") as file:
-                if processes.try_lock(file):
-                    shutil.rmtree(left, ignore_errors=True)
         folder = Path(tempfile.mkdtemp(dir=root))
         held = (folder / ".held").open("w")
         processes.try_lock(held)
@@ -52,21 +61,21 @@ def job_folder() -> Iterator[Path]:
         shutil.copytree(Path(agent.__file__).parent, folder / AGENT, ignore=shutil.ignore_patterns("__pycache__"))
         for name in ("out", "scratch"):
             (folder / name).mkdir()
-        yield folder
+        with processes.using_cache():
+            yield folder
     finally:
         with held, processes.exclusive(root, interruptible=False):
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def cell_variables(work: Work, home: str, caches: str) -> dict[str, str]:
+def cell_variables(work: Work, home: str, caches: str, compilers: int) -> dict[str, str]:
     """The variables of every process in a cell, given where it sees its scratch and cache folders."""
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2**30
     variables = work.recipe.variables | {
         "HOME": home,
         "USER": "pinmatrix",  # torch asks for a user name, which a container's passwd lacks
         "PYTHONNOUSERSITE": "1",
         "PYTHONUNBUFFERED": "1",
-        "MAX_JOBS": str(max(1, min(len(os.sched_getaffinity(0)), memory // GIB_PER_COMPILER))),
+        "MAX_JOBS": str(compilers),
         "FLASHINFER_WORKSPACE_BASE": caches,
         "XDG_CACHE_HOME": caches,
         "TRITON_CACHE_DIR": f"{caches}/triton",
@@ -94,12 +103,14 @@ def cache_mount(work: Work, runtime: Runtime, built: Built) -> Mount:
 
 def _compile(work: Work, runtime: Runtime, built: Built, store: KernelStore, modules: list[KernelModule]) -> None:
     store.folder.mkdir(exist_ok=True)
-    with job_folder() as folder, step(f"compiling FlashInfer kernels of {work.cell.pair} for {work.cell.arch}"):
+    title = f"compiling FlashInfer kernels of {work.cell.pair} for {work.cell.arch}"
+    with turn_to_compile() as compilers, job_folder() as folder, step(title):
         (folder / "modules.json").write_text(json.dumps([{"id": module_id(m), **asdict(m)} for m in modules]))
         job, out = Mount(folder, "/job", writable=True), Mount(store.folder, "/kernels", writable=True)
         caches = cache_mount(work, runtime, built)
         argv = [built.python, "-m", f"{AGENT}.kernels", "modules.json", runtime.view(out), work.recipe.toolkit]
-        env = cell_variables(work, f"{runtime.view(job)}/scratch", runtime.view(caches))
+        env = cell_variables(work, f"{runtime.view(job)}/scratch", runtime.view(caches), compilers)
+        argv = processes.kept(argv, built.python, f"{AGENT}/keeper.py")
         finished = processes.run(runtime.command(built, Invocation(argv, [job, out, caches], env)))
     if finished.code:
         log.info("%s: kernels will be compiled on first use: %s", work.cell.id, finished.reason)
@@ -110,7 +121,10 @@ def _modules(work: Work) -> list[KernelModule]:
     default = "FLASHINFER" if work.cell.arch.startswith("sm10") else ""
     backend = asked_backends(work.cell.variant).get("attention_backend", default)
     model = model_folder(work.model) if work.model else None
-    return wanted_modules(work.cell, model, work.compile_attention and backend == "FLASHINFER")
+    try:
+        return wanted_modules(work.cell, model, work.compile_attention and backend == "FLASHINFER")
+    except (ValueError, TypeError, AttributeError):  # a config.json that vLLM will refuse in its own words
+        return wanted_modules(work.cell, model, False)
 
 
 def _store(work: Work) -> KernelStore:
@@ -124,6 +138,7 @@ def compiled(work: Work) -> Observation | None:
     return _store(work).observation(_modules(work))
 
 
+@processes.using_cache()
 def build_environment(work: Work, runtime: Runtime, *, kernels: bool = True) -> Built:
     """Install the lock, and put into it the kernels that are compiled or can be."""
     store = _store(work)
@@ -138,7 +153,19 @@ def build_environment(work: Work, runtime: Runtime, *, kernels: bool = True) -> 
     return runtime.build(work.recipe, store.libraries())
 
 
+def weights_in(model: Path) -> float:
+    """In GiB."""
+    return max(sum(file.stat().st_size for file in model.glob(form)) for form in WEIGHTS) / 2**30
+
+
+def check_launch(work: Work) -> None:
+    """Raises InputError if the model does not fit the variant's ``gpu_memory``, which takes its files to know."""
+    if work.model and work.cell.vllm and work.cell.variant.gpu_memory:
+        translate(work.cell.variant, work.cell.vllm.release, weights=weights_in(fetch_model(work.plan, work.model)))
+
+
 def prepare(work: Work, runtime: Runtime, *, kernels: bool = True) -> Prepared:
+    check_launch(work)
     folders = {name: folder for name, folder in data_of(work.cell) if folder}
     data = {name: fetch_data(work.plan, asset, folders.get(name)) for name, asset in work.data.items()}
     model = fetch_model(work.plan, work.model) if work.model else None

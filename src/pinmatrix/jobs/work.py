@@ -12,6 +12,7 @@ from pinmatrix.files import key_of
 from pinmatrix.locking.assets import data_name
 from pinmatrix.locking.model import Asset
 from pinmatrix.matrix.model import Cell, Checks, Eval, Plan, Repro
+from pinmatrix.store.folder import read_attempts
 from pinmatrix.store.records import Observation, StoredAttempt
 
 
@@ -92,6 +93,12 @@ def pending_checks(checks: Checks, keys: dict[str, str], attempts: Sequence[Stor
         throughput=checks.throughput if wanted("throughput") else None,
         serve=checks.needs_server and wanted("server"),
     )
+
+
+def ended_in_error(work: Work) -> bool:
+    """Whether the newest attempt did not get to its checks, which hides the earlier ones until the cell runs again."""
+    newest = [seen for stored in read_attempts(work.folder)[-1:] for seen in stored.attempt.observations]
+    return any(seen.name == "install" and seen.state == "error" for seen in newest)
 
 
 @dataclass(frozen=True)

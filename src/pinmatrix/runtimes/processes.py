@@ -8,14 +8,17 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
+from pinmatrix import paths
+from pinmatrix.agent import keeper
 from pinmatrix.errors import HostError
 from pinmatrix.index_settings import scrub
 from pinmatrix.runtimes.base import Command
@@ -55,10 +58,22 @@ def exclusive(path: Path, *, interruptible: bool = True) -> Iterator[None]:
         yield
 
 
-def try_lock(file: IO[str]) -> bool:
+@contextlib.contextmanager
+def using_cache(*, alone: bool = False) -> Iterator[None]:
+    """Any number of runs may use the cache at once, or else one ``clean``."""
+    paths.cache().mkdir(parents=True, exist_ok=True)
+    with paths.cache("in-use.lock").open("a+") as file:
+        if alone and not try_lock(file):
+            raise HostError("a run, build or shell is using the cache; clean when it has ended")
+        while not alone and not try_lock(file, fcntl.LOCK_SH):
+            pause()
+        yield
+
+
+def try_lock(file: IO[str], how: int = fcntl.LOCK_EX) -> bool:
     """The lock ends with the file's closing, or with the process."""
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(file, how | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True
@@ -118,9 +133,14 @@ def _wait(process: subprocess.Popen[bytes], deadline: float | None, name: str) -
     raise Stopped
 
 
+def kept(argv: Sequence[str], python: str = sys.executable, script: str = keeper.__file__) -> list[str]:
+    """For a program that does not watch its standard input: a keeper ends it when that closes."""
+    return [python, "-I", "-S", script, "0", *argv]
+
+
 def must(command: Command, doing: str, timeout: float | None = None) -> str:
     """Run a tool of the host, whose failure is the host's."""
-    finished = run(command, timeout)
+    finished = run(replace(command, argv=kept(command.argv)), timeout)
     if finished.code:
         raise HostError(f"{doing} failed: {finished.reason}")
     return finished.output

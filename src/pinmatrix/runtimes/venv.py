@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -45,7 +46,11 @@ def nvcc_release(nvcc: str | None) -> str:
 def _install(recipe: Recipe, venv: str, folder: Path) -> None:
     supply = recipe.supply
     source = ["--no-index", "--find-links", str(supply.wheels)] if supply.wheels else []
-    env = os.environ | ({"UV_OFFLINE": "1"} if supply.wheels else uv_environment(recipe.indexes))
+    # uv may run a source distribution's setup.py, which has no use for a model hub's token.
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "HUGGING"))}
+    env |= {"UV_OFFLINE": "1"} if supply.wheels else uv_environment(recipe.indexes)
+    # The Python that runs pinmatrix may be on no PATH, and spares a download.
+    env["PATH"] = os.pathsep.join([env.get("PATH", os.defpath), os.path.join(sys.base_prefix, "bin")])
     uv = [find_uv_bin(), "--no-config"] if supply.wheels else [find_uv_bin()]
     python = supply.host_python if supply.host_python and supply.from_host else recipe.locks[venv].python
     must(Command([*uv, "venv", "--no-project", "--python", python, str(folder)], env), f"finding Python {python}")

@@ -7,14 +7,15 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from pinmatrix.errors import InputError
+from pinmatrix.errors import HostError, InputError
 from pinmatrix.files import write_atomic
 from pinmatrix.progress import log
 from pinmatrix.store.records import SCHEMA, Attempt, CellPlan, StoredAttempt, StoredCell
@@ -67,6 +68,17 @@ def _stays_inside(record: Attempt | CellPlan) -> bool:
     return all(Path(name).name == name != ".." for name in names)
 
 
+@contextmanager
+def storing() -> Iterator[None]:
+    """Gives a failed write its mend."""
+    try:
+        yield
+    except OSError as error:
+        raise HostError(
+            f"cannot store results: {error.strerror}; see to the results folder and its disk, or give another --results"
+        ) from None
+
+
 def cell_folder(root: Path, plan: CellPlan) -> Path:
     return root / plan.cell.matrix / plan.cell.id
 
@@ -93,8 +105,16 @@ def retire_others(root: Path, matrix: str, cells: Collection[str]) -> None:
             path.unlink(missing_ok=True)
 
 
-def write_attempt(folder: Path, attempt: Attempt, files: Iterable[Path] = ()) -> StoredAttempt:
+@storing()
+def write_attempt(folder: Path, attempt: Attempt, files: Collection[Path] = ()) -> StoredAttempt:
     """Store an attempt, whole or not at all, below a cell's folder."""
+    try:
+        return _write_attempt(folder, attempt, files)
+    except FileNotFoundError:  # another run took it for a leftover
+        return _write_attempt(folder, attempt, files)
+
+
+def _write_attempt(folder: Path, attempt: Attempt, files: Collection[Path]) -> StoredAttempt:
     name = f"{re.sub(r'[-:]', '', attempt.started)[:15]}-{uuid.uuid4().hex[:8]}"
     partial = folder / f".{name}.part"
     partial.mkdir(parents=True)

@@ -1,0 +1,20 @@
+"""What to do about the faults that uv and Docker meet while a cell is set up."""
+
+from __future__ import annotations
+
+import re
+
+MENDS = (
+    (r"no space left on device|disk quota exceeded", "free some disk space, as with `pinmatrix clean`"),
+    (r"\b429 too many", "the index is limiting requests; wait, then run again"),
+    (r"\b40[13] (unauthorized|forbidden)", "check the credentials for that index or registry"),
+    (r"timed out|network timeout", "run again, or raise UV_HTTP_TIMEOUT"),
+    (r"hash mismatch|invalid package format|failed to extract", "the file was served damaged; run again later"),
+    (r"invalid peer certificate", "set SSL_CERT_FILE to your CA bundle"),
+    (r"cannot connect to the docker daemon|error during connect", "start the Docker engine, then run again"),
+)
+
+
+def with_mend(message: str) -> str:
+    mend = next((mend for pattern, mend in MENDS if re.search(pattern, message, re.IGNORECASE)), None)
+    return f"{message} ({mend})" if mend and mend not in message else message
