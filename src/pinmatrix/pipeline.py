@@ -44,7 +44,7 @@ def run_cells(
     start_up_seconds()  # a bad setting is refused before any work
     with clearing_leftovers(settings.results / plan.name, plan.locks):
         surveyed = [replace(item, held=_hold(item, executor)) for item in survey(plan, cells, settings, host_for)]
-        if len(cells) == len(plan.cells) and settings.installed is None:
+        if tuple(cells) == plan.cells and settings.installed is None:
             retire_others(settings.results, plan.name, {cell.id for cell in cells})
         store_plans(plan, surveyed, settings.results)  # first, so that an interrupted run can be reported
         executor.execute([item.work for item in surveyed if item.work and item.held is None])
@@ -64,7 +64,7 @@ def store_plans(plan: Plan, surveyed: Sequence[Surveyed], results: Path) -> list
     redact, matrix_file, stored = redactor(), _shown_path(plan.path), []
     environments: dict[tuple[str, str, bool], str] = {}
     for item in surveyed:
-        cell, folder = item.cell, results / plan.name / item.cell.id
+        cell, folder = item.cell, results / item.cell.matrix / item.cell.id
         static = tuple(
             replace(seen, cause=replace(seen.cause, message=redact(seen.cause.message))) if seen.cause else seen
             for seen in item.static

@@ -111,7 +111,8 @@ def _request(defaults: dict[str, int], tables: Sequence[_Shared]) -> Request:
     values: dict[str, Any] = dict(defaults)
     for table in tables:
         values |= {key: value for key, value in table.given().items() if key in _Arch.model_fields}
-    return Request(**values | {"sbatch": {k: v for table in tables for k, v in (table.sbatch or {}).items()}})
+    values["sbatch"] = {key: value for table in tables for key, value in (table.sbatch or {}).items()}
+    return Request(**values)
 
 
 def load_cluster(file: Path | None, overrides: Sequence[str] = ()) -> Cluster:

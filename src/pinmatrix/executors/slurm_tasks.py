@@ -7,6 +7,7 @@ import logging
 import os
 import signal
 import sys
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -67,7 +68,10 @@ def _terminate(number: int, _frame: object) -> None:
         sys.exit(128 + number)
 
 
-class _Task:
+class _Task(ABC):
+    @abstractmethod
+    def __call__(self) -> None: ...
+
     def begin(self) -> None:
         log.addHandler(logging.StreamHandler(sys.stderr))
         log.setLevel(logging.INFO)

@@ -15,6 +15,7 @@ from pinmatrix.agent.protocol import Result
 from pinmatrix.building.recipe import CELL
 from pinmatrix.errors import HostError
 from pinmatrix.files import key_of
+from pinmatrix.jobs.common_keys import common_keys
 from pinmatrix.jobs.describe import applies, describe
 from pinmatrix.jobs.mends import with_mend
 from pinmatrix.jobs.prepare import AGENT, Prepared, job_folder
@@ -83,6 +84,7 @@ def perform(
     """Checks that had finished are stored even if the job is interrupted or dies."""
     started, clock = now(), time.monotonic()
     keys, specs, built = run_keys(work, runtime, gpus[0]), work.specs, prepared.built
+    common = common_keys(work, runtime, gpus[0])
     with job_folder() as folder:
         described = describe(work, checks, prepared, runtime, folder, gpus, at_once)
         (folder / "job.json").write_text(json.dumps(described.job))
@@ -100,7 +102,7 @@ def perform(
                 raise processes.Stopped
             raise HostError(f"the job did not start: {redact(reason)}")
         found = OBSERVATIONS.validate_python(result["observations"]) + _not_applying(work, checks)
-        observations = [replace(seen, spec=specs[seen.name], key=keys[seen.name]) for seen in found]
+        observations = [replace(o, spec=specs[o.name], key=keys[o.name], common=common.get(o.name, "")) for o in found]
         files = _kept_files(folder / "out", observations, redact)
         log = "".join(file.read_text() for file in files if file.name == "server.log")
         observed = replace(

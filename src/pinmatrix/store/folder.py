@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -19,14 +19,13 @@ from pinmatrix.errors import HostError, InputError
 from pinmatrix.files import write_atomic
 from pinmatrix.progress import log
 from pinmatrix.store.records import SCHEMA, Attempt, CellPlan, StoredAttempt, StoredCell
+from pinmatrix.store.summaries import write_summaries
 
 PLAN, ATTEMPT = "plan.json", "attempt.json"
 Record = TypeVar("Record", Attempt, CellPlan)
 
 
-@cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def _dump(record: Attempt | CellPlan) -> bytes:
@@ -121,6 +120,7 @@ def _write_attempt(folder: Path, attempt: Attempt, files: Collection[Path]) -> S
     try:
         for file in files:
             shutil.copyfile(file, partial / file.name)
+        write_summaries(partial, attempt.observations)
         (partial / ATTEMPT).write_bytes(_dump(attempt))
         partial.rename(folder / name)
     finally:

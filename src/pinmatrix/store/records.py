@@ -39,6 +39,7 @@ class Observation:
     figures: dict[str, Any] = field(default_factory=dict)
     spec: str = ""  # key of all that the matrix and its locks decide about this check
     key: str = ""  # the run key: the spec and all that the host adds
+    common: str = ""  # of a repro that other cells may share: the run key, narrowed to the packages that it declares
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ class Attempt:
     observed: Observed
     observations: tuple[Observation, ...]
     phases: dict[str, float] = field(default_factory=dict)  # seconds
+    shared_from: str | None = None  # CELL/ATTEMPT, if these observations are copies and nothing ran in this cell
     schema: int = SCHEMA
 
 
@@ -88,6 +90,7 @@ class CellPlan:
     packages: dict[str, str] = field(default_factory=dict)  # the locked versions
     overrides: tuple[str, ...] = ()
     environment: str | None = None  # a folder, relative to the cell's, with requirements.txt and the Dockerfile
+    command: str | None = None  # runs the cell again, where `pinmatrix run` cannot: the cells of a bisect
     schema: int = SCHEMA
 
 
