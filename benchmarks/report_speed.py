@@ -1,7 +1,7 @@
 """Time and memory of `plan` and `report` at 1,000 and 10,000 cells: `python benchmarks/report_speed.py`.
 
-The results are invented. Every cell has a server and two repros, and one in ten fails. A second set adds GSM8K to
-every cell, 1,319 stored answers compared with a baseline's, to show what judging per question costs.
+The results are invented. Every cell has a server, two repros and all 1,319 GSM8K answers, and all but 200 are compared
+with a baseline; one in ten fails a repro. Each command is a new process, and nothing is cached between them.
 """
 
 from __future__ import annotations
@@ -10,6 +10,8 @@ import gzip
 import json
 import os
 import platform
+import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -21,60 +23,69 @@ from pinmatrix.matrix.model import Cell
 from pinmatrix.matrix.plan import load_plan
 from pinmatrix.store import folder as store
 from pinmatrix.store.records import Attempt, Cause, CellPlan, Observation, Observed
+from pinmatrix.store.summaries import SUFFIX
 from pinmatrix.upstream.releases import FLASHINFER_RELEASES, VLLM_RELEASES
 
 PACKAGES = {f"package-{number}": "1.0.0" for number in range(190)}  # as many as a vLLM lock has
 REPROS = ("decode_negative_logits", "topk_mixed_k")
 CELLS_PER_VARIANT = 200
+DATA = "gsm8k.jsonl.gz"
+GSM8K = Observation("gsm8k", "eval", "ok", data=DATA)
+RESULTS = 23  # different sets of answers, which the cells draw from; writing one for each cell would take minutes
 
 
-def write_matrix(path: Path, cells: int, evals: bool) -> None:
+def write_matrix(path: Path, cells: int) -> None:
     lines = [
         'schema = 1\nname = "speed"\n[axes]\narch = ["hopper", "blackwell"]',
         f"vllm = {json.dumps(VLLM_RELEASES[-10:])}\nflashinfer = {json.dumps(FLASHINFER_RELEASES[-10:])}",
         '[defaults]\nmodel = "example/model"\nattention_backend = "FLASHINFER"',
-        f"[checks]\nserve = true\nrepros = {json.dumps(REPROS)}\nevals = {json.dumps(['gsm8k'] * evals)}",
+        f'[checks]\nrepros = {json.dumps(REPROS)}\nevals = ["gsm8k"]',
         "[variants.v0]",
         *(f'[variants.v{number}]\nbaseline = "v0"' for number in range(1, cells // CELLS_PER_VARIANT)),
     ]
     path.write_text("\n".join(lines) + "\n")
 
 
-def answers(seed: int) -> bytes:
-    """About 60% right, with a few that differ from one seed to the next."""
-    lines = []
+def write_answers(folder: Path, seed: int) -> Path:
+    """An attempt's folder, written by the store. About 60% are right, and 4% of them differ from seed to seed."""
+    draw, lines = random.Random(seed), []
     for number in range(1319):
-        right = (number % 5 < 3) != (number % 97 == seed)
+        flipped = draw.random() < 0.02
+        right, valid = (number % 5 < 3) != flipped, draw.random() < 0.9
         text = f"She has {number} apples and gives some away, so we subtract them from the total. " * 3
         row = {"doc_id": number, "prompt_hash": f"{number:064x}", "target": "1", "scores": [float(right)]}
-        lines.append(json.dumps({**row, "answers": [str(int(right))], "texts": [f"{text}#### {int(right)}"]}))
-    return gzip.compress("\n".join(lines).encode())
+        answer = str(int(right)) if right or valid else None
+        lines.append(json.dumps({**row, "answers": [answer], "texts": [f"{text}#### {answer}"]}))
+    (folder / DATA).write_bytes(gzip.compress("\n".join(lines).encode()))
+    attempt = Attempt("answers", "2026-01-01T00:00:00Z", Observed("docker"), (GSM8K,))
+    return store.write_attempt(folder / "answers", attempt, [folder / DATA]).folder
 
 
-def write_cell(root: Path, cell: Cell, fails: bool, files: list[Path]) -> None:
+def write_cell(root: Path, cell: Cell, fails: bool, log: Path, answers: Path) -> None:
     cause = Cause("wrong-result", "the output differs from the reference") if fails else None
     observations = (
         Observation("server", "server", "ok", log="server.log"),
         Observation(REPROS[0], "repro", "failed" if fails else "ok", cause=cause),
         Observation(REPROS[1], "repro", "ok"),
-        *(Observation(check.name, "eval", "ok", data="gsm8k.jsonl.gz") for check in cell.variant.checks.evals),
+        GSM8K,
     )
     specs = {observation.name: "" for observation in observations}
     plan = CellPlan(cell, "speed.toml", specs, (Observation("api", "api", "ok", "static"),), packages=PACKAGES)
     observed = Observed("docker", "A GPU", cell.arch, packages=PACKAGES, backends={"attention_backend": "FLASHINFER"})
     store.write_plan(root, plan)
     attempt = Attempt(cell.id, "2026-01-01T00:00:00Z", observed, observations)
-    store.write_attempt(store.cell_folder(root, plan), attempt, files)
+    folder = store.write_attempt(store.cell_folder(root, plan), attempt, [log]).folder
+    os.link(answers / DATA, folder / DATA)
+    shutil.copyfile(answers / f"{DATA}{SUFFIX}", folder / f"{DATA}{SUFFIX}")
 
 
-def write_results(folder: Path, cells: int, evals: bool) -> None:
-    write_matrix(folder / "speed.toml", cells, evals)
-    log, data = folder / "server.log", folder / "gsm8k.jsonl.gz"
+def write_results(folder: Path, cells: int) -> None:
+    write_matrix(folder / "speed.toml", cells)
+    log, draw = folder / "server.log", random.Random(0)
     log.write_text("INFO the server is starting\n" * 100)
+    answers = [write_answers(folder, seed) for seed in range(RESULTS)]
     for number, cell in enumerate(load_plan(folder / "speed.toml").cells):
-        if evals and number % 7 == 0:
-            data.write_bytes(answers(number % 97))
-        write_cell(folder / "results", cell, number % 10 == 0, [log, data] if evals else [log])
+        write_cell(folder / "results", cell, number % 10 == 0, log, draw.choice(answers))
 
 
 def measure(folder: Path, command: str, expected: int) -> dict[str, float]:
@@ -99,14 +110,13 @@ def measure(folder: Path, command: str, expected: int) -> dict[str, float]:
 
 def main() -> None:
     rows = []
-    for cells, evals in ((1_000, False), (10_000, False), (1_000, True)):
+    for cells in (1_000, 10_000):
         with tempfile.TemporaryDirectory() as name:
             with ProcessPoolExecutor(1) as writer:  # a command's peak memory would count this process's too
-                writer.submit(write_results, Path(name), cells, evals).result()
-            formats = () if evals else ("md", "json", "html")
-            reports = ["report results", *(f"report results --format {format}" for format in formats)]
+                writer.submit(write_results, Path(name), cells).result()
+            reports = ["report results", *(f"report results --format {format}" for format in ("md", "json", "html"))]
             for command, expected in (("plan speed.toml", 0), *((report, 1) for report in reports)):
-                row = {"command": command, "cells": cells, "gsm8k": evals, **measure(Path(name), command, expected)}
+                row = {"command": command, "cells": cells, **measure(Path(name), command, expected)}
                 print(row, file=sys.stderr)
                 rows.append(row)
     host = {"python": platform.python_version(), "machine": platform.machine(), "cores": os.cpu_count()}

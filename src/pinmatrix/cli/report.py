@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from pinmatrix.errors import InputError
@@ -16,8 +18,6 @@ from pinmatrix.matrix.model import Plan
 from pinmatrix.progress import log
 from pinmatrix.reports.findings import outcome
 from pinmatrix.reports.formats import FORMATS, render
-from pinmatrix.reports.site.page import write_site
-from pinmatrix.reports.terminal import print_tables
 from pinmatrix.store.folder import read_cells
 
 
@@ -59,6 +59,8 @@ def _write(verdicts: Sequence[CellVerdict], format: str, output: Path) -> None:
     if format == "html" and output.suffix != ".html":
         if output.exists() and not output.is_dir():
             raise InputError(f"{output} is not a folder; name a folder for the site, or a .html file for one page")
+        from pinmatrix.reports.site.page import write_site
+
         write_site(verdicts, output)
     elif output.is_dir():
         raise InputError(f"{output} is a folder; name a file for --format {format}")
@@ -68,6 +70,19 @@ def _write(verdicts: Sequence[CellVerdict], format: str, output: Path) -> None:
         write_atomic(output, render(verdicts, format))
 
 
+@contextmanager
+def _no_collecting() -> Iterator[None]:
+    """Nearly all that a report makes lives until its end, so looking for cycles only costs time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_no_collecting()
 def run(args: argparse.Namespace) -> int:
     if args.output and not args.format:
         raise InputError(f"--output needs --format, one of: {', '.join(FORMATS)}")
@@ -79,6 +94,8 @@ def run(args: argparse.Namespace) -> int:
     verdicts = judge(cells, _policy(args.matrix, {cell.plan.cell.matrix for cell in cells}))
     shown = verdicts + _grid(args.grid)
     if not args.format:
+        from pinmatrix.reports.terminal import print_tables
+
         print_tables(shown)
     elif args.output:
         _write(shown, args.format, args.output)

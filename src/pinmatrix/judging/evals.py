@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from functools import lru_cache
-from operator import ne
 from statistics import fmean
 from typing import Any
 
@@ -16,6 +15,7 @@ from pinmatrix.judging.model import CheckVerdict, Status
 from pinmatrix.judging.paired import TOLERANCE, Paired, Scores, decide, mismatch, pair_counted
 from pinmatrix.matrix.model import Eval
 from pinmatrix.store.answers import Answers, Questions
+from pinmatrix.store.columns import count_differences, count_pairs
 from pinmatrix.store.records import Cause
 from pinmatrix.store.summaries import read_answers
 
@@ -33,7 +33,7 @@ def pair_answers(baseline: Answers, candidate: Answers) -> Paired | str:
         except InputError as error:
             return f"the runs are on different questions, and {error}"
     both: Counter[tuple[Scores, Scores]] = Counter()
-    for (one, other), count in Counter(zip(baseline.codes, candidate.codes, strict=True)).items():
+    for (one, other), count in count_pairs(baseline.codes, candidate.codes).items():
         before, after = baseline.outcomes[one].scores, candidate.outcomes[other].scores
         if before and after:
             both[before, after] += count
@@ -41,7 +41,7 @@ def pair_answers(baseline: Answers, candidate: Answers) -> Paired | str:
 
 
 def texts_that_differ(baseline: Answers, candidate: Answers) -> int:
-    return sum(map(ne, baseline.texts, candidate.texts))
+    return count_differences(baseline.texts, candidate.texts)
 
 
 def _own_figures(answers: Answers, health: Health) -> dict[str, Any]:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import lru_cache
 from statistics import NormalDist, fmean, variance
 
 ALPHA = 0.05
 POWER = 0.8
 Z = NormalDist().inv_cdf(1 - ALPHA)
 SIGN_FLIP_STEPS = 50_000
+REMEMBERED = 4096  # results of each search; the cells of a matrix lose and gain much the same few counts
 
 
 def counted_mean(values: Collection[tuple[float, int]]) -> float:
@@ -35,6 +37,7 @@ def score_statistic(lost: float, gained: float, n: float, drop: float) -> float:
     return excess / math.sqrt(spread) if spread > 0 else math.copysign(math.inf, excess)
 
 
+@lru_cache(REMEMBERED)
 def score_bounds(lost: float, gained: float, n: float) -> tuple[float, float]:
     """The lower and upper bound on the drop. They stay apart when nothing flips."""
 
@@ -97,6 +100,7 @@ def holm(p_values: Mapping[str, float]) -> dict[str, float]:
     return adjusted
 
 
+@lru_cache(REMEMBERED)
 def detectable_drop(noise: float, n: int, repeats: int, margin: float) -> float:
     """The least true drop that fails with the chance POWER. ``noise`` is a question's variance with no drop."""
     z_power = NormalDist().inv_cdf(POWER)

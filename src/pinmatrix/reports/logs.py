@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 from pathlib import Path
 
 from pinmatrix.reports.text import printable
@@ -14,13 +15,14 @@ _LINES, _LONGEST_LINE, _CLUE = 40, 400, 60
 
 def read_end(path: Path, most: int) -> str:
     """Up to ``most`` bytes, or nothing if the file is gone. Results come from other machines: no link is followed."""
-    if path.is_symlink() or path.parent.is_symlink() or not path.is_file():
-        return ""
     try:
-        with path.open("rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - most))
+        found = os.lstat(path)
+        if not stat.S_ISREG(found.st_mode) or os.path.islink(os.path.dirname(path)):
+            return ""
+        with open(path, "rb") as file:
+            file.seek(max(0, found.st_size - most))
             return printable(file.read(most).decode(errors="replace"))
-    except OSError:
+    except (OSError, ValueError):
         return ""
 
 
@@ -30,5 +32,5 @@ def excerpt(log: Path | None, cause: Cause | None = None) -> str:
         return ""
     lines = read_end(log, _SEARCHED_BYTES if cause else _END_BYTES).rstrip().split("\n")
     clue = cause.message[:_CLUE] if cause else ""
-    end = next((number for number, line in enumerate(lines, start=3) if clue and clue in line), len(lines))
-    return "\n".join(line[:_LONGEST_LINE] for line in lines[:end][-_LINES:])
+    end = next((number for number, line in enumerate(lines, start=3) if clue in line), None) if clue else None
+    return "\n".join([line[:_LONGEST_LINE] for line in lines[:end][-_LINES:]])

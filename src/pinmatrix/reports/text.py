@@ -18,11 +18,13 @@ _NO_CHECKS = Checks()
 
 
 def printable(text: str) -> str:
+    if text.replace("\n", "").isprintable():
+        return text
     return _UNPRINTABLE.sub("\ufffd", _ESCAPE_SEQUENCE.sub("", re.sub(r"\r\n?", "\n", text)))
 
 
 def one_line(text: str) -> str:
-    return re.sub(r"[\n\t\u2028\u2029]+", " ", printable(text))
+    return text if text.isprintable() else re.sub(r"[\n\t\u2028\u2029]+", " ", printable(text))
 
 
 def count(number: int, noun: str) -> str:

@@ -6,7 +6,6 @@ import json
 import re
 import zlib
 from array import array
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,6 +15,7 @@ from pydantic import NonNegativeInt
 
 from pinmatrix.errors import InputError
 from pinmatrix.files import key_of
+from pinmatrix.store.columns import code_type, count_codes
 from pinmatrix.store.rows import Key, Question, Score
 
 # NaN logits decode to token 0, which is "!" in many vocabularies. Digits and ruled lines repeat in healthy text.
@@ -52,14 +52,13 @@ class Answers:
     failed: int  # requests
 
     @cached_property
+    def counts(self) -> list[int]:
+        return count_codes(self.codes, len(self.outcomes))
+
+    @cached_property
     def tally(self) -> list[tuple[Outcome, int]]:
         """Each outcome that has a score, with its number of questions."""
-        counts = ((self.outcomes[code], count) for code, count in Counter(self.codes).items())
-        return [(outcome, count) for outcome, count in counts if outcome.scores]
-
-
-def code_type(outcomes: int) -> str:
-    return "B" if outcomes <= 256 else "I"
+        return [(outcome, count) for outcome, count in zip(self.outcomes, self.counts, strict=True) if outcome.scores]
 
 
 def symptoms(text: str, *, valid: bool = True) -> list[str]:

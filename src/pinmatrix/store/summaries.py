@@ -22,12 +22,13 @@ from pydantic import NonNegativeInt, PositiveInt, TypeAdapter
 
 from pinmatrix.errors import InputError
 from pinmatrix.files import key_of
-from pinmatrix.store.answers import RUN, Answers, Outcome, Questions, code_type, summarise
+from pinmatrix.store.answers import RUN, Answers, Outcome, Questions, summarise
+from pinmatrix.store.columns import code_type
 from pinmatrix.store.records import Observation
 from pinmatrix.store.rows import Question, read_rows
 
 SUFFIX = ".summary"
-RULES = key_of(1, RUN.pattern, sys.byteorder)  # raise the number with any change to what ``summarise`` gives
+RULES = key_of(2, RUN.pattern, sys.byteorder)  # raise the number with any change to what ``summarise`` gives
 GZIP_TRAILER = 8  # bytes: the checksum and the length of the content
 LARGEST = 1 << 28  # bytes
 
@@ -50,7 +51,7 @@ def _adapter() -> TypeAdapter[_Head]:
 
 def _fingerprint(data: Path) -> str:
     """It tells one gzip file from another, and a whole one from one cut short, and is the same after any copy."""
-    with data.open("rb", buffering=0) as file:
+    with open(data, "rb", buffering=0) as file:
         size = file.seek(-GZIP_TRAILER, os.SEEK_END) + GZIP_TRAILER
         return f"{size}-{file.read().hex()}"
 
@@ -60,7 +61,7 @@ def _write_summary(data: Path) -> None:
     sizes = len(found.codes), found.repeats, found.failed
     head = _Head(RULES, _fingerprint(data), found.questions.digest, *sizes, found.outcomes)
     content = json.dumps(vars(head)).encode() + b"\n" + found.codes.tobytes() + found.texts.tobytes()
-    Path(f"{data}{SUFFIX}").write_bytes(gzip.compress(content, mtime=0))
+    Path(f"{data}{SUFFIX}").write_bytes(gzip.compress(content, 0, mtime=0))  # for the checksum; hashes do not shrink
 
 
 def write_summaries(folder: Path, observations: Iterable[Observation]) -> None:
@@ -85,12 +86,11 @@ def _read_summary(data: Path) -> Answers | None:
     split = -head.n * array("I").itemsize
     codes, texts = array(code_type(len(head.outcomes)), arrays[:split]), array("I", arrays[split:])
     found = Answers(_questions(head.questions, data), head.outcomes, codes, texts, head.repeats, head.failed)
-    whole = len(codes) == head.n and all(len(outcome.scores) <= head.repeats for outcome, _ in found.tally)
-    return found if whole else None
+    return found if len(codes) == sum(found.counts) == head.n and all(found.counts) else None
 
 
 def read_answers(data: Path) -> Answers:
-    with suppress(OSError, ValueError, IndexError, zlib.error):
+    with suppress(OSError, ValueError, zlib.error):
         if found := _read_summary(data):
             return found
     found = summarise(read_rows(data, Question))
