@@ -6,7 +6,7 @@ from support.report_samples import BROKEN, CLEAN, NO_GPU, failing_cells, grid_ce
 from support.stored import make_cell, repro, run, seen, stored
 
 from pinmatrix.judging.verdicts import judge
-from pinmatrix.matrix.model import Checks, Known
+from pinmatrix.matrix.model import Checks, Known, ReproHeader
 from pinmatrix.reports import marks
 from pinmatrix.reports.tables import lay_out
 from pinmatrix.reports.terminal import print_tables
@@ -14,6 +14,8 @@ from pinmatrix.reports.terminal import print_tables
 CELL = make_cell()
 TWO_SCRIPTS = make_cell(checks=Checks(repros=(repro("a"), repro("b"))))
 KNOWN = make_cell(known=(Known("https://example.com/1"),))
+ADMITS = ReproHeader(unconfirmed=True, substitutes="another kernel", emulates="sm100")
+CAVEATS = make_cell(checks=Checks(repros=(repro(header=ADMITS),)))
 PASS, FAIL = run(seen("script")), run(seen("script", "failed"))
 
 
@@ -23,6 +25,8 @@ PASS, FAIL = run(seen("script")), run(seen("script", "failed"))
         (stored(CELL, PASS, static=CLEAN), "✓ pass"),
         (stored(make_cell(pinned=True), PASS), "✓ pass*"),
         (stored(make_cell(checks=Checks(repros=(repro(header=None),))), PASS), "✓ pass†"),
+        (stored(CAVEATS, PASS), "✓ pass (unconfirmed, substitute, emulated)"),
+        (stored(CAVEATS, static=CLEAN), "○ checked"),
         (stored(CELL, FAIL), "✗ fail"),
         (stored(CELL, FAIL, static=BROKEN), "✗ fail"),
         (stored(KNOWN, FAIL), "✗ fail (known)"),

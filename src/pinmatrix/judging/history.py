@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -30,20 +31,25 @@ class Seen:
     def observed(self) -> Observed:
         return self.stored.attempt.observed
 
+    @cached_property
+    def log(self) -> Path | None:
+        return self.stored.folder / self.observation.log if self.observation.log else None
+
     def verdict(self, status: Status | None = None, why: str = "", **fields: Any) -> CheckVerdict:
         """The verdict that the observation's state gives, or another with its reason."""
-        log = self.stored.folder / self.observation.log if self.observation.log else None
         if status:
             kind = {"fail": "wrong-result", "error": "host"}.get(status, "undecided")
             fields = {"status": status, "cause": Cause(kind, why) if why else None, **fields}
-        return replace(as_stated(self.observation), log=log, **fields)
+        if source := self.stored.attempt.shared_from:
+            cell = source.partition("/")[0]
+            note = f"shared: it ran in {cell}, which has the same versions of the packages that it declares"
+            fields |= {"shared_from": cell, "notes": (*fields.get("notes", ()), note)}
+        return as_stated(self.observation, log=self.log, **fields)
 
 
-def as_stated(observation: Observation) -> CheckVerdict:
-    status = STATUS[observation.state]
-    return CheckVerdict(
-        observation.name, status, observation.evidence, cause=observation.cause, figures=observation.figures
-    )
+def as_stated(seen: Observation, /, **fields: Any) -> CheckVerdict:
+    fields = {"name": seen.name, "status": STATUS[seen.state], "cause": seen.cause, "figures": seen.figures, **fields}
+    return CheckVerdict(evidence=seen.evidence, **fields)
 
 
 class History:
@@ -54,11 +60,12 @@ class History:
         self.cell = stored.plan.cell
         self.bad_install: Seen | None = None  # of the newest attempt
         self._seen: dict[str, list[Seen]] = {}
-        self._data: dict[Path, object] = {}
+        self._data: dict[int, object] = {}
         for attempt in stored.attempts:
             observations = attempt.attempt.observations
             current = [Seen(o, attempt) for o in observations if o.spec == stored.plan.specs.get(o.name)]
-            self.bad_install = None
+            if not attempt.attempt.shared_from:  # another cell's run says nothing of this one's install
+                self.bad_install = None
             if any(o.name == "install" and o.state != "ok" for o in observations):
                 # Something other than the lock ran, so the attempt says nothing about this cell.
                 self.bad_install = next((seen for seen in current if seen.observation.name == "install"), None)
@@ -71,12 +78,13 @@ class History:
         return self._seen.get(name, [])
 
     def latest(self) -> StoredAttempt | None:
-        """The newest attempt that a verdict rests on."""
+        """The newest attempt that a verdict rests on; the cell's own before one that it shares."""
         if self.bad_install:
             return self.bad_install.stored
         counted = [seen for attempts in self._seen.values() for seen in attempts]
         sound = [seen for seen in counted if seen.observation.state != "error"] or counted
-        used = {id(seen.stored) for seen in sound}
+        own = [seen for seen in sound if not seen.stored.attempt.shared_from] or sound
+        used = {id(seen.stored) for seen in own}
         return next((stored for stored in reversed(self.stored.attempts) if id(stored) in used), None)
 
     def read(self, seen: Seen, reader: Callable[[Path], Data]) -> Data | CheckVerdict:
@@ -85,13 +93,12 @@ class History:
             return seen.verdict()
         if not seen.observation.data:
             return seen.verdict("error", "the attempt kept no data; run the cell again with --rerun")
-        path = seen.stored.folder / seen.observation.data
-        if path not in self._data:
+        if id(seen) not in self._data:
             try:
-                self._data[path] = reader(path)
+                self._data[id(seen)] = reader(seen.stored.folder / seen.observation.data)
             except InputError as error:
-                self._data[path] = seen.verdict("error", f"{error}; run the cell again with --rerun")
-        return cast("Data | CheckVerdict", self._data[path])
+                self._data[id(seen)] = seen.verdict("error", f"{error}; run the cell again with --rerun")
+        return cast("Data | CheckVerdict", self._data[id(seen)])
 
     def newest(self, name: str, reader: Callable[[Path], Data]) -> Data | None:
         """The data of the newest attempt that has any, for other cells to be compared with."""

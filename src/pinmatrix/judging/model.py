@@ -38,6 +38,8 @@ class CheckVerdict:
     figures: dict[str, Any] = field(default_factory=dict)
     link: str | None = None
     log: Path | None = None
+    caveats: tuple[str, ...] = ()  # what a repro's header admits to: unconfirmed, substitute, emulated
+    shared_from: str | None = None  # the id of the cell that ran it, if that is another
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from pinmatrix.judging.model import PRECEDENCE, CellVerdict, CheckVerdict, Statu
 from pinmatrix.judging.policy import apply_policy
 from pinmatrix.judging.prompts import judge_prompts
 from pinmatrix.judging.throughput import judge_throughput
-from pinmatrix.matrix.model import Plan, Repro
-from pinmatrix.store.records import Cause, Observed, StoredCell
+from pinmatrix.matrix.model import Plan, Repro, ReproHeader
+from pinmatrix.store.records import Cause, Observation, Observed, StoredCell
 from pinmatrix.upstream.knobs import asked_backends
 
 Asked = dict[str, CheckVerdict | None]  # by check name; None where no observation counts
@@ -31,10 +31,23 @@ def judge(cells: Sequence[StoredCell], policy: Sequence[Plan] = ()) -> list[Cell
     return [_judge_cell(history, _asked_checks(history, baseline, drift)) for history, baseline in pairs]
 
 
+def _caveats(header: ReproHeader) -> dict[str, str]:
+    admitted = {
+        "unconfirmed": header.unconfirmed and "it has not yet been seen to fail on a bad version",
+        "substitute": header.substitutes,
+        "emulated": header.emulates and f"it imitates {header.emulates}",
+    }
+    return {word: detail for word, detail in admitted.items() if detail}
+
+
 def _repro(repro: Repro, seen: Seen) -> CheckVerdict:
-    bare = repro.header is None and not repro.pytest and seen.observation.state == "ok"
-    notes = ("the script has no header, so this pass rests on its exit code",) if bare else ()
-    return seen.verdict(notes=notes, link=repro.header.link if repro.header else None)
+    state = seen.observation.state
+    if repro.header is None:
+        bare = state == "ok" and not repro.pytest
+        return seen.verdict(notes=("the script has no header, so this pass rests on its exit code",) * bare)
+    caveats = _caveats(repro.header) if state in ("ok", "failed") else {}
+    notes = tuple(f"{word}: {detail}" for word, detail in caveats.items())
+    return seen.verdict(notes=notes, caveats=tuple(caveats), link=repro.header.link)
 
 
 def _asked_checks(history: History, baseline: History | None, drift: DriftJudge) -> Asked:
@@ -94,8 +107,16 @@ def _status(checks: Sequence[CheckVerdict]) -> Status:
     return next((status for status in PRECEDENCE if status in statuses), "not-run")
 
 
+def _static(observation: Observation, arch: str) -> CheckVerdict:
+    if observation.kind != "compile" or observation.state != "ok":
+        return as_stated(observation)
+    modules = observation.figures.get("modules")
+    names = f": {', '.join(map(str, modules))}" if modules and isinstance(modules, list) else ""
+    return as_stated(observation, summary=f"compiles for {arch}{names}")
+
+
 def _checks(history: History, asked: Asked) -> list[CheckVerdict]:
-    static = [as_stated(observation) for observation in history.stored.plan.static]
+    static = [_static(observation, history.cell.arch) for observation in history.stored.plan.static]
     if any(check.status == "unsupported" for check in static):
         return static
     rest = [history.bad_install.verdict()] if history.bad_install else []

@@ -39,6 +39,8 @@ def _check(check: CheckVerdict) -> dict[str, Any]:
         "difference": check.difference and finite(vars(check.difference)),
         "figures": finite(check.figures),
         "link": check.link,
+        "caveats": check.caveats,
+        "shared_from": check.shared_from,
         "log": check.log and "/".join(check.log.parts[-_LOG_DEPTH:]).lstrip("/"),
     }
 

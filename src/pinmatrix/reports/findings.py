@@ -62,6 +62,23 @@ def _figures(verdict: CellVerdict) -> Finding:
     return Finding(cell_name(verdict), tuple(lines))
 
 
+def _compiled(verdicts: Sequence[CellVerdict]) -> list[Finding]:
+    """Cells whose kernels are all that is known of them on their arch."""
+    return [
+        Finding(cell_name(verdict), (check.summary,))
+        for verdict in verdicts
+        if not any(check.evidence == "ran" for check in verdict.checks)
+        for check in verdict.checks
+        if check.status == "pass" and check.evidence == "compiled"
+    ]
+
+
+def _shared(verdict: CellVerdict) -> Finding:
+    sources = grouped((check for check in verdict.checks if check.shared_from), lambda check: check.shared_from)
+    lines = (f"{', '.join(check.name for check in checks)} ran in {cell}" for cell, checks in sources.items())
+    return Finding(cell_name(verdict), tuple(lines))
+
+
 def _hosts(verdicts: Sequence[CellVerdict]) -> list[Finding]:
     hosts = []
     for verdict in verdicts:
@@ -101,7 +118,9 @@ def sections(verdicts: Sequence[CellVerdict]) -> list[Section]:
     found += [
         Section("No-GPU grid", "hint", tuple(_grid([v for v in verdicts if from_grid(v.plan)]))),
         Section("Figures", "quiet", tuple(finding for finding in map(_figures, cells) if finding.lines)),
+        Section("Shared repros", "quiet", tuple(finding for finding in map(_shared, cells) if finding.lines)),
         Section("Ran on", "quiet", tuple(_hosts(cells))),
+        Section("Compiled without a GPU, and not run", "hint", tuple(_compiled(cells))),
         Section("Not run", "hint", tuple(_not_run(cells))),
     ]
     return [section for section in found if section.findings]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -50,6 +51,12 @@ SET_UP = frozenset({"environment", "lock", "install"})
 
 PIN, PIN_MEANING = "*", "the FlashInfer that this vLLM ships with"
 BARE, BARE_MEANING = "†", "rests on the exit code of a script with no pinmatrix block"
+CAVEATS = {
+    "unconfirmed": "the repro has not yet been seen to fail on a bad version",
+    "substitute": "the repro runs something else in place of the reported kernel",
+    "emulated": "the repro imitates another arch",
+    "shared": "it ran in another cell, which has the packages that the repro declares",
+}
 
 
 @dataclass(frozen=True)
@@ -61,10 +68,11 @@ class Entry:
     known: bool = False
     flaky: bool = False
     bare: bool = False
+    caveats: tuple[str, ...] = ()
 
     @property
     def text(self) -> str:
-        flags = ", ".join(["known"] * self.known + ["flaky"] * self.flaky)
+        flags = ", ".join(["known"] * self.known + ["flaky"] * self.flaky + list(self.caveats))
         text = f"{self.mark.symbol} {self.mark.word}{BARE * self.bare}{PIN * self.pinned}"
         return f"{text} ({flags})" if flags else text
 
@@ -91,12 +99,27 @@ def cell_mark(verdict: CellVerdict) -> Mark:
 
 def _is_bare(verdict: CellVerdict, check: CheckVerdict) -> bool:
     repros = verdict.plan.cell.variant.checks.repros
-    return check.status == "pass" and any(r.name == check.name and r.header is None for r in repros)
+    return check.status == "pass" and check.name in [repro.name for repro in repros if repro.header is None]
+
+
+def _caveats(checks: Iterable[CheckVerdict]) -> tuple[str, ...]:
+    """A square is "shared" only if nothing in it ran in its own cell."""
+    ran = [check for check in checks if check.evidence == "ran"]
+    words = {word for check in ran for word in check.caveats}
+    if ran and all(check.shared_from for check in ran):
+        words.add("shared")
+    return tuple(filter(words.__contains__, CAVEATS)) if words else ()
+
+
+def caveat_signs(entries: Iterable[Entry]) -> list[tuple[str, str]]:
+    used = {word for entry in entries for word in entry.caveats}
+    return [(f"({word})", meaning) for word, meaning in CAVEATS.items() if word in used]
 
 
 def check_entry(verdict: CellVerdict, check: CheckVerdict) -> Entry:
     known = check.expected and check.status == "fail"
-    return Entry(check_mark(check), known=known, flaky=check.flaky, bare=_is_bare(verdict, check))
+    bare, caveats = _is_bare(verdict, check), _caveats([check])
+    return Entry(check_mark(check), known=known, flaky=check.flaky, bare=bare, caveats=caveats)
 
 
 def cell_entry(verdict: CellVerdict) -> Entry:
@@ -106,4 +129,5 @@ def cell_entry(verdict: CellVerdict) -> Entry:
         known=verdict.status == "fail" and all(c.expected for c in verdict.checks if c.status == "fail"),
         flaky=any(check.flaky for check in verdict.checks),
         bare=verdict.status == "pass" and any(_is_bare(verdict, check) for check in verdict.checks),
+        caveats=_caveats(verdict.checks),
     )

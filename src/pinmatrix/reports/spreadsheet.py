@@ -13,7 +13,7 @@ from pinmatrix.reports.text import one_line, rerun_command
 _COLUMNS = (
     *("matrix", "id", "vllm", "flashinfer", "arch", "variant", "pinned", "cell_status", "gpu", "driver", "date"),
     *("rerun", "check", "status", "evidence", "expected", "flaky", "cause_kind", "cause", "summary", "n"),
-    *("difference", "difference_low", "difference_high"),
+    *("difference", "difference_low", "difference_high", "caveats", "shared_from"),
 )
 
 
@@ -42,6 +42,7 @@ def _check(check: CheckVerdict) -> tuple[object, ...]:
         *(check.name, check.status, check.evidence, check.expected, check.flaky),
         *(cause and cause.kind, cause and cause.message, check.summary, check.n),
         *((change.estimate, change.low, change.high) if change else (None, None, None)),
+        *(" ".join(check.caveats), check.shared_from),
     )
 
 

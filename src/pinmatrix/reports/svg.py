@@ -103,6 +103,9 @@ def _legend(tables: Sequence[Table], top: int, right: int) -> tuple[list[str], i
     if any(entry.bare for entry in entries):
         y += 22
         shapes.append(_text(_MARGIN, y + 9, f"{marks.BARE} {marks.BARE_MEANING}"))
+    for sign, meaning in marks.caveat_signs(entries):
+        y += 22
+        shapes.append(_text(_MARGIN, y + 9, f"{sign} {meaning}"))
     return shapes, y + 18
 
 

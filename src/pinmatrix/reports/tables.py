@@ -144,4 +144,4 @@ def legend(tables: Iterable[Table]) -> list[tuple[str, str]]:
         signs.append((marks.PIN, marks.PIN_MEANING))
     if any(entry.bare for entry in entries):
         signs.append((marks.BARE, marks.BARE_MEANING))
-    return signs
+    return signs + marks.caveat_signs(entries)

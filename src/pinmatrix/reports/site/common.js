@@ -61,7 +61,7 @@ function markClass(entry) {
 }
 
 function withFlags(words, entry) {
-  const flags = ["known", "flaky"].filter((flag) => entry[flag]).join(", ");
+  const flags = ["known", "flaky"].filter((flag) => entry[flag]).concat(entry.caveats ?? []).join(", ");
   return `${words}${entry.bare ? "†" : ""}${flags && ` (${flags})`}`;
 }
 

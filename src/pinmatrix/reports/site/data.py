@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ Attach = Callable[[Path], dict[str, str] | None]
 
 _FILES = ("requirements.txt", "Dockerfile")
 _MAIN_PACKAGES = ("vllm", "flashinfer-python", "flashinfer-cubin", "torch")
+_compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 def _filled(values: dict[str, Any]) -> dict[str, Any]:
@@ -33,7 +35,7 @@ def _entry(entry: Entry) -> dict[str, Any]:
     return _filled({**vars(entry), "mark": entry.mark.key})
 
 
-def _check(verdict: CellVerdict, check: CheckVerdict) -> dict[str, Any]:
+def _check(verdict: CellVerdict, check: CheckVerdict, log: str) -> dict[str, Any]:
     return _filled(
         {
             "name": check.name,
@@ -45,7 +47,7 @@ def _check(verdict: CellVerdict, check: CheckVerdict) -> dict[str, Any]:
             "difference": check.difference and finite(vars(check.difference)),
             "figures": None if check.summary else finite(check.figures),
             "link": check.link if check.link and re.match(r"https?://", check.link) else None,
-            "log": excerpt(check.log, check.cause),
+            "log": log,
         }
     )
 
@@ -78,10 +80,11 @@ class _Builder:
         self.pool: dict[str, int] = {}
         self._numbers = {id(verdict): number for number, verdict in enumerate(verdicts)}
         self._attach = attach
+        self._excerpt = lru_cache(8)(excerpt)  # several checks of a cell name the server's log
         self._files: dict[Path | None, int] = {}
 
     def shared(self, value: object) -> int:
-        return self.pool.setdefault(json.dumps(value, separators=(",", ":")), len(self.pool))
+        return self.pool.setdefault(_compact(value), len(self.pool))
 
     def number(self, verdict: CellVerdict | None) -> int | None:
         return self._numbers[id(verdict)] if verdict else None
@@ -104,7 +107,7 @@ class _Builder:
             "date": verdict.date,
             "place": self.shared({"matrix": cell.matrix, "arch": cell.arch, "variant": cell.variant.name}),
             "entry": self.shared(_entry(marks.cell_entry(verdict))),
-            "checks": [self.shared(_check(verdict, check)) for check in verdict.checks],
+            "checks": [self.shared(_check(verdict, c, self._excerpt(c.log, c.cause))) for c in verdict.checks],
             "facts": self.shared(_facts(verdict)),
             "files": self.files(verdict.environment),
             "rerun": self.shared(rerun),
@@ -130,7 +133,7 @@ def page_data(verdicts: Sequence[CellVerdict], attach: Attach) -> str:
     releases = sorted({option.flashinfer for answer in advice for option in answer.options})
     data = {
         "marks": {mark.key: vars(mark) for mark in marks.MARKS},
-        "signs": {"pinned": marks.PIN_MEANING, "bare": marks.BARE_MEANING},
+        "signs": {"pinned": marks.PIN_MEANING, "bare": marks.BARE_MEANING, "caveats": marks.CAVEATS},
         "archs": {verdict.plan.cell.arch: arch_title(verdict.plan.cell.arch) for verdict in verdicts},
         "cells": [builder.cell(verdict) for verdict in verdicts],
         "tables": [builder.table(table) for table in lay_out(verdicts)],
@@ -141,5 +144,5 @@ def page_data(verdicts: Sequence[CellVerdict], attach: Attach) -> str:
             if faults
         },
     }
-    text = f'{json.dumps(data, separators=(",", ":"))[:-1]},"pool":[{",".join(builder.pool)}]}}'
+    text = f'{_compact(data)[:-1]},"pool":[{",".join(builder.pool)}]}}'
     return text.replace("<", "\\u003c")

@@ -73,6 +73,9 @@ function drawLegend(entries) {
     marks.map((mark) => item(markClass({ mark: mark.key }), mark.symbol, mark.meaning)),
     entries.some((entry) => entry.pinned) && item("mark pinned", "", data.signs.pinned),
     entries.some((entry) => entry.bare) && item("mark", "†", data.signs.bare),
+    distinct(entries.flatMap((entry) => entry.caveats ?? [])).map((word) =>
+      html("li", {}, `(${word}) ${data.signs.caveats[word]}`),
+    ),
   );
 }
 
