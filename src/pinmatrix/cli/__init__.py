@@ -23,6 +23,7 @@ COMMANDS = {
     "report": "make tables from stored results",
     "compare": "give a paired verdict from two lm-eval sample files",
     "diff": "list new failures and fixes between two sets of results",
+    "bisect": "find the version at which a check broke or was fixed",
     "bundle": "pack what an offline GPU host needs",
     "shell": "open a shell in a cell",
     "doctor": "say what this host can run, and how to mend the rest",

@@ -1,0 +1,1 @@
+"""Finding the version at which a check broke or was fixed."""

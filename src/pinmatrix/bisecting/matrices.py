@@ -1,0 +1,89 @@
+"""The plan that a bisect draws on: a matrix with more versions on its axes, or one made for a lone check."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from pinmatrix import paths
+from pinmatrix.bisecting.wanted import COMMIT, LIST_COMMITS, Entry, Wanted
+from pinmatrix.errors import InputError
+from pinmatrix.files import key_of, write_atomic
+from pinmatrix.matrix.hints import suggest
+from pinmatrix.matrix.model import Plan
+from pinmatrix.matrix.plan import freeze_versions, load_plan
+from pinmatrix.matrix.schema import SCHEMA, AxesTable, MatrixFile
+from pinmatrix.matrix.specs import PINNED
+from pinmatrix.matrix.version_table import VersionTable
+
+API = "api"
+MADE = "releases"  # the name of a matrix that is made here
+
+
+def _tables(wanted: Wanted) -> list[VersionTable]:
+    try:
+        return [VersionTable.model_validate(entry) for entry in wanted.entries]
+    except ValidationError as error:
+        raise InputError(f"--{wanted.axis}: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
+
+
+def _declared(file: MatrixFile, axis: str, table: VersionTable) -> bool:
+    """Whether the matrix has this commit already, with its own label, repository and release."""
+    own: list[VersionTable] = [each for axes in (file.axes, *file.include) for each in getattr(axes, axis) or ()]
+    hashes = [each.commit for each in own if each.commit and each.kind == "commit" and not each.patches]
+    commit = table.commit or ""
+    same = (one.startswith(commit) or commit.startswith(one) for one in hashes if COMMIT.fullmatch(one))
+    return bool(commit) and (any(same) or any(each.label == commit for each in own))
+
+
+def widened_plan(path: Path, wanted: Sequence[Wanted]) -> Plan:
+    """The matrix's own versions stay, as they may be baselines, and they guide the locks."""
+
+    def widen(file: MatrixFile) -> MatrixFile:
+        axes = {name: list(values) for name, values in file.axes.given().items()}
+        if "vllm" in axes:
+            axes.setdefault("flashinfer", [VersionTable(release=PINNED)])
+        for each in wanted:
+            if tables := [table for table in _tables(each) if not _declared(file, each.axis, table)]:
+                axes[each.axis] = [*axes.get(each.axis, ()), *tables]
+        return file.model_copy(update={"axes": AxesTable.model_construct(set(axes), **axes)})
+
+    return load_plan(path, edit=widen if wanted else None)
+
+
+def _inline(entry: Entry) -> str:
+    return "{ " + ", ".join(f"{key} = {json.dumps(value)}" for key, value in entry.items()) + " }"
+
+
+def _check_lines(check: str | None, axes: set[str]) -> list[str]:
+    if check in (API, None):
+        if "vllm" not in axes:
+            raise InputError("the api check needs a vLLM; add --vllm, or name a repro with --check")
+        return ["[variants.flashinfer]", 'attention_backend = "FLASHINFER"']
+    built_in = sorted(script.stem for script in paths.shipped("repro").glob("*.py"))
+    if check not in built_in:
+        mend = suggest(check, [API, *built_in], "any other check needs a matrix")
+        raise InputError(f'"{check}" is neither api nor a built-in repro; {mend}')
+    return ["[checks]", f'repros = ["{check}"]']
+
+
+def made_plan(wanted: Sequence[Wanted], arch: str, check: str | None) -> Plan:
+    """Its file and locks are kept in the cache."""
+    lines = [f"schema = {SCHEMA}", f'name = "{MADE}"', "[axes]", f'arch = "{arch}"']
+    for each in wanted:
+        if not _tables(each) or (not each.spec and len(each.entries) < len(each.names)):
+            commits = each.span and any(map(COMMIT.fullmatch, each.names))
+            mend = LIST_COMMITS if commits else "a label needs its matrix"
+            raise InputError(f"--{each.axis}: cannot tell what {' and '.join(each.names)} stand for; {mend}")
+        lines.append(f"{each.axis} = [{', '.join(map(_inline, each.entries))}]")
+    text = "\n".join([*lines, *_check_lines(check, {each.axis for each in wanted}), ""])
+    path = paths.cache("bisect", key_of(text), f"{MADE}.toml")
+    write_atomic(path, text)
+    try:
+        freeze_versions(path, refresh=True)
+        return load_plan(path)
+    except InputError as error:  # the user never saw this file, so its line numbers mean nothing
+        raise InputError(str(error).removeprefix(f"{path}:").lstrip("0123456789: ")) from None

@@ -1,0 +1,159 @@
+"""Tests versions of a line, by reading their sources or by running them, and stores the results."""
+
+from __future__ import annotations
+
+import shutil
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Protocol
+
+from pinmatrix.bisecting.line import BACKEND, SERVER, Line
+from pinmatrix.compat.stage import check_api
+from pinmatrix.errors import HostError
+from pinmatrix.executors.base import Executor
+from pinmatrix.jobs.perform import run_keys
+from pinmatrix.jobs.work import Work, pending_checks
+from pinmatrix.judging.model import CellVerdict
+from pinmatrix.judging.verdicts import judge
+from pinmatrix.locking.stage import lock_cells
+from pinmatrix.matrix.model import Cell, Checks
+from pinmatrix.pipeline import run_cells, store_plans
+from pinmatrix.progress import log
+from pinmatrix.runtimes.base import Runtime
+from pinmatrix.runtimes.gpus import Gpu
+from pinmatrix.store.folder import read_attempts
+from pinmatrix.store.records import Cause
+from pinmatrix.survey import Settings, Surveyed, survey
+
+ONLY_READ = Cause("not-reached", "a bisect with the api check runs nothing")
+
+
+class Trials(Protocol):
+    results: Path
+
+    @property
+    def ran(self) -> set[str]:
+        """The cells that were given a job."""
+
+    def finished(self, line: Line) -> list[int]:
+        """The versions whose results are stored, and so cost nothing."""
+
+    def test(self, line: Line, positions: Sequence[int]) -> list[CellVerdict]:
+        """Verdicts on these versions, and on the cells that they are compared with."""
+
+    def with_lock(self, line: Line, verdict: CellVerdict) -> CellVerdict:
+        """The verdict with its locked packages, if they can be had."""
+
+
+@dataclass
+class Readings:
+    """The api check, for which nothing is locked or installed."""
+
+    results: Path
+    ran: set[str] = field(default_factory=set)
+
+    def finished(self, line: Line) -> list[int]:
+        return []
+
+    def test(self, line: Line, positions: Sequence[int]) -> list[CellVerdict]:
+        cells = line.needs(positions)
+        api = check_api(cells, line.plan.environment)
+        surveyed = [Surveyed(cell, (api[cell.id],), held=ONLY_READ) for cell in cells]
+        return judge(store_plans(line.plan, surveyed, self.results))
+
+    def with_lock(self, line: Line, verdict: CellVerdict) -> CellVerdict:
+        cell = verdict.plan.cell
+        locked = lock_cells(line.plan, [cell])
+        lock = locked.pairs.get(cell.pair)
+        if lock is None or lock.conflict:
+            log.warning("%s has no lock: %s", cell.pair, lock.conflict if lock else locked.errors[cell.id])
+            return verdict
+        return replace(verdict, plan=replace(verdict.plan, packages=lock.versions, overrides=lock.overrides))
+
+
+class _Once:
+    """Even with ``--rerun``, a baseline runs once, however many versions are compared with it."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+        self._given: set[str] = set()
+        self.ran: set[str] = set()
+
+    def refusal(self, cell: Cell) -> Cause | None:
+        return self._executor.refusal(cell)
+
+    def gpu(self, arch: str) -> Gpu | None:
+        return self._executor.gpu(arch)
+
+    def execute(self, work: Sequence[Work]) -> None:
+        work = [replace(item, rerun=False) if item.cell.id in self._given else item for item in work]
+        before = {item.cell.id: len(read_attempts(item.folder)) for item in work}
+        self._given.update(before)
+        self._executor.execute(work)
+        self.ran.update(item.cell.id for item in work if len(read_attempts(item.folder)) > before[item.cell.id])
+
+
+class Runs:
+    """Every other check, through the stages of ``pinmatrix run``."""
+
+    def __init__(self, settings: Settings, runtime: Runtime, executor: Executor) -> None:
+        self.results, self._settings, self._runtime, self._executor = (
+            settings.results,
+            settings,
+            runtime,
+            _Once(executor),
+        )
+
+    @property
+    def ran(self) -> set[str]:
+        return self._executor.ran
+
+    def finished(self, line: Line) -> list[int]:
+        if self._settings.rerun:
+            return []
+        needs = [line.needs([position]) for position in range(len(line.cells))]
+        cells = {cell.id: cell for group in needs for cell in group}
+        stored = [cell for cell in cells.values() if self._gather(line, cell)]
+        done = {item.cell.id for item in survey(line.plan, stored, self._settings) if self._is_done(item.work)}
+        return [position for position, group in enumerate(needs) if all(cell.id in done for cell in group)]
+
+    def test(self, line: Line, positions: Sequence[int]) -> list[CellVerdict]:
+        cells = line.needs(positions)
+        for cell in cells:
+            self._gather(line, cell)
+        # Where the test is that the server starts, a predicted failure is what has to be seen.
+        settings = replace(self._settings, confirm=self._settings.confirm or line.check == SERVER)
+        return run_cells(line.plan, cells, settings, self._runtime, self._executor)
+
+    def with_lock(self, line: Line, verdict: CellVerdict) -> CellVerdict:
+        return verdict
+
+    def _gather(self, line: Line, cell: Cell) -> bool:
+        """Copy what ``run`` has stored of this check. Returns whether the cell has any attempt."""
+        folder, name = self.results / cell.matrix / cell.id, SERVER if line.check == BACKEND else line.check
+        for stored in read_attempts(self.results / line.plan.name / cell.id):
+            copy = folder / stored.folder.name
+            if not copy.exists() and any(seen.name == name for seen in stored.attempt.observations):
+                partial = folder / f".{uuid.uuid4().hex[:8]}.part"
+                try:
+                    shutil.copytree(stored.folder, partial).rename(copy)
+                finally:
+                    shutil.rmtree(partial, ignore_errors=True)
+        return bool(read_attempts(folder))
+
+    def _is_done(self, work: Work | None) -> bool:
+        """As the executor will decide. Where the GPU is not known beforehand, any GPU's result is taken to serve."""
+        if work is None:
+            return False
+        attempts, specs = read_attempts(work.folder), work.specs
+        if gpu := self._executor.gpu(work.cell.arch):
+            try:
+                keys = run_keys(work, self._runtime, gpu)
+            except HostError:
+                return False
+        else:
+            seen = [each for stored in attempts for each in stored.attempt.observations]
+            keys = {each.name: each.key for each in seen if each.spec == specs.get(each.name)}
+        return pending_checks(work.cell.variant.checks, keys, attempts) == Checks()
