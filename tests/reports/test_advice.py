@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.local_index import LocalIndex
-from support.report_samples import BROKEN, CLEAN, verdicts_in, write_kernels
+from support.report_samples import BROKEN, CLEAN, shared_cell, verdicts_in, write_kernels
 from support.stored import make_cell, make_plan, run, seen, stored
 from uv import find_uv_bin
 
@@ -46,6 +46,11 @@ def test_the_choice_follows_the_best_evidence_and_then_the_pin(cells, choice, st
     (advice,) = advise(judge(cells))
     assert advice.choice == choice
     assert {option.flashinfer: option.standing for option in advice.options}.get(choice) == standing
+
+
+def test_a_pass_shared_from_another_cell_is_only_a_hint():
+    (advice,) = advise(judge([shared_cell()]))
+    assert advice.options[0].standing == "checked"
 
 
 def test_a_run_on_one_arch_proves_nothing_on_another():

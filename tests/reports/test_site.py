@@ -95,6 +95,13 @@ def test_the_first_screen_answers_the_question(visit, site):
     expect(page.locator("#options button")).to_have_text(["○ 0.7.1 to 0.7.19", "▲ 0.7.0"])
 
 
+def test_a_square_says_what_it_rests_on(visit, tmp_path):
+    page = visit(single_page(tmp_path, judge([samples.shared_cell()])))
+    expect(page.locator("#legend")).to_contain_text("(shared) it ran in another cell")
+    page.locator("td button", has_text="✓ pass (unconfirmed, shared)").click()
+    expect(page.locator("dialog")).to_contain_text("it ran in vllm0.25.1-fi0.6.14-sm90-default")
+
+
 def test_filters_live_in_the_address(visit, site):
     page = visit(site, "arch=sm100&variant=no-such-variant")
     squares = page.locator("td button")

@@ -2,7 +2,16 @@ import io
 import sys
 
 import pytest
-from support.report_samples import BROKEN, CLEAN, NO_GPU, failing_cells, grid_cells, verdicts_in, write_hostile
+from support.report_samples import (
+    BROKEN,
+    CLEAN,
+    NO_GPU,
+    failing_cells,
+    grid_cells,
+    shared_cell,
+    verdicts_in,
+    write_hostile,
+)
 from support.stored import make_cell, repro, run, seen, stored
 
 from pinmatrix.judging.verdicts import judge
@@ -10,6 +19,7 @@ from pinmatrix.matrix.model import Checks, Known, ReproHeader
 from pinmatrix.reports import marks
 from pinmatrix.reports.tables import lay_out
 from pinmatrix.reports.terminal import print_tables
+from pinmatrix.reports.text import rerun_command
 
 CELL = make_cell()
 TWO_SCRIPTS = make_cell(checks=Checks(repros=(repro("a"), repro("b"))))
@@ -26,6 +36,7 @@ PASS, FAIL = run(seen("script")), run(seen("script", "failed"))
         (stored(make_cell(pinned=True), PASS), "✓ pass*"),
         (stored(make_cell(checks=Checks(repros=(repro(header=None),))), PASS), "✓ pass†"),
         (stored(CAVEATS, PASS), "✓ pass (unconfirmed, substitute, emulated)"),
+        (shared_cell(), "✓ pass (unconfirmed, shared)"),
         (stored(CAVEATS, static=CLEAN), "○ checked"),
         (stored(CELL, FAIL), "✗ fail"),
         (stored(CELL, FAIL, static=BROKEN), "✗ fail"),
@@ -132,3 +143,15 @@ def test_an_ascii_terminal_still_gets_the_words(monkeypatch):
     monkeypatch.setattr(sys, "stdout", stream)
     print_tables(judge([stored(CELL, static=BROKEN)]))
     assert b"static fail" in stream.buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("command", "shown"),
+    [
+        ("pinmatrix bisect m.toml --only 'a b'", "pinmatrix bisect m.toml --only 'a b'"),
+        ("other bisect; ls", "pinmatrix 'bisect;' ls"),
+        ("pinmatrix 'cut short", f"pinmatrix run demo.toml --only {CELL.id} --rerun"),
+    ],
+)
+def test_a_stored_rerun_command_is_shown_as_one_pinmatrix_command(command, shown):
+    assert rerun_command(stored(CELL, command=command).plan) == shown

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 from support.stored import flips, make_cell, questions, repro, run, seen, stored, write
 
 from pinmatrix.judging.model import CellVerdict
 from pinmatrix.judging.verdicts import judge
-from pinmatrix.matrix.model import Cell, Checks, Eval, Known, Source, Variant
+from pinmatrix.matrix.model import Cell, Checks, Eval, Known, ReproHeader, Source, Variant
 from pinmatrix.store import folder as store
 from pinmatrix.store.records import Cause, CellPlan, StoredCell
 
@@ -106,3 +107,11 @@ def failing_cells(rows: int, columns: int) -> list[StoredCell]:
         for row in range(rows)
         for column in range(columns)
     ]
+
+
+def shared_cell():
+    """Its one repro passed in another cell, and has never been seen to fail."""
+    cell = stored(make_cell(checks=Checks((repro(header=ReproHeader(unconfirmed=True)),))), run(seen("script")))
+    (original,) = cell.attempts
+    copy = replace(original.attempt, shared_from="vllm0.25.1-fi0.6.14-sm90-default/attempt")
+    return replace(cell, attempts=(replace(original, attempt=copy),))

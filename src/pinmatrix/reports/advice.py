@@ -15,7 +15,7 @@ from pinmatrix.upstream.releases import pinned_flashinfer
 # Best first. "served" is a pass in which vLLM was not seen to use FlashInfer's attention.
 Standing = Literal["proven", "served", "checked", "unknown", "broken"]
 _ADVISABLE: tuple[Standing, ...] = ("proven", "served", "checked")
-_HINTS = (marks.COMPILES, marks.CHECKED, marks.PARTIAL)
+_HINTS = (marks.COMPILES, marks.CHECKED, marks.PARTIAL, marks.PASSED)
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,8 @@ def _uses_flashinfer(verdict: CellVerdict) -> bool:
 
 def _stand(cells: Sequence[CellVerdict]) -> tuple[Standing, CellVerdict]:
     """A run outweighs a static check, and a failure on another attention backend does not rule the pair out."""
-    passed = [cell for cell in cells if cell.status == "pass"]
+    # A pass that is shared from another cell never installed this vLLM, and is only a hint.
+    passed = [cell for cell in cells if cell.status == "pass" and "shared" not in marks.cell_entry(cell).caveats]
     if proven := [cell for cell in passed if _uses_flashinfer(cell)]:
         return "proven", max(proven, key=lambda cell: len(cell.checks))
     failed = [cell for cell in cells if cell.status in ("fail", "unresolvable")]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
+from contextlib import suppress
 from pathlib import PurePath
 
 from pinmatrix.judging.model import CheckVerdict
@@ -52,6 +53,9 @@ def from_grid(plan: CellPlan) -> bool:
 def rerun_command(plan: CellPlan, *, published: bool = False) -> str:
     """A published command names an absolute matrix file by its last part only."""
     cell = plan.cell
+    if plan.command:
+        with suppress(ValueError):  # quoted anew, as results come from other machines
+            return one_line(shlex.join(["pinmatrix", *shlex.split(plan.command)[1:]]))
     if cell.vllm and from_grid(plan):
         pair = ["--vllm", cell.vllm.release, "--flashinfer", cell.flashinfer.release]
         return shlex.join(["pinmatrix", "check", *pair, "--arch", cell.arch])
