@@ -38,8 +38,11 @@ class Surveyed:
 def survey(
     plan: Plan, cells: Sequence[Cell], settings: Settings, host_for: Callable[[Cell], Host | None] = lambda _: None
 ) -> list[Surveyed]:
-    api = check_api(cells, plan.environment)
+    api = check_api([cell for cell in cells if cell.released], plan.environment)
     locked = lock_cells(plan, cells, installed=settings.installed)
+    # Any other source has no code to read until it is locked.
+    whole = {pair: lock for pair, lock in locked.pairs.items() if lock.packages}
+    api |= check_api([cell for cell in cells if not cell.released and cell.pair in whole], plan.environment, whole)
     bare = replace(plan, cells=())
     return [_survey_cell(bare, cell, api.get(cell.id), locked, settings, host_for(cell)) for cell in cells]
 

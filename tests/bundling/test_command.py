@@ -173,7 +173,7 @@ def test_an_sdist_becomes_a_wheel_that_installs_by_hash(index, arrive, tmp_path)
     add_source_only(index, "py3-none-any")
     assert pack("kernels.toml") == 0
     bundle = arrive()
-    (tmp_path / "old.txt").write_text(f"old==1.0 --hash=sha256:{bundle.built['old']}")
+    (tmp_path / "old.txt").write_text(f"old==1.0 --hash=sha256:{bundle.built['old==1.0']}")
     options = ["--no-index", "--no-cache", "--require-hashes", "--find-links", bundle.wheels, "--target", "site"]
     subprocess.run([find_uv_bin(), "pip", "install", "--python", sys.executable, *options, "-r", "old.txt"], check=True)
     assert (tmp_path / "site" / "old" / "__init__.py").exists()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 from collections.abc import Sequence
 from functools import cache
@@ -16,6 +15,7 @@ from uv import find_uv_bin
 from pinmatrix import paths
 from pinmatrix.agent import adopt
 from pinmatrix.building.recipe import Layer, Recipe
+from pinmatrix.building.requirements import by_file, link, requirements_in
 
 
 @cache
@@ -31,19 +31,12 @@ def render_dockerfile(recipe: Recipe) -> str:
         arch=recipe.arch,
         base=recipe.base,
         layers=recipe.layers,
+        with_files=[layer.name for layer in recipe.layers if by_file(recipe, layer)],
         variables=recipe.variables,
         offline=recipe.supply.wheels is not None,
         host_python=recipe.supply.host_python,
         adopted=[venv for venv in recipe.locks if recipe.from_host(venv)],
     )
-
-
-def _link(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copy2(source, target)
 
 
 def _wheels_of(layer: Layer, wheels: Path) -> list[Path]:
@@ -55,16 +48,16 @@ def write_context(recipe: Recipe, kernels: Sequence[Path], folder: Path) -> None
     """Fill an empty folder with all that ``docker build`` needs."""
     (folder / "kernels").mkdir(parents=True)
     (folder / "Dockerfile").write_text(render_dockerfile(recipe))
-    _link(Path(find_uv_bin()), folder / "uv")
+    link(Path(find_uv_bin()), folder / "uv")
     for layer in recipe.layers:
-        (folder / f"{layer.name}.txt").write_text(layer.requirements)
+        (folder / f"{layer.name}.txt").write_text(requirements_in(recipe, [layer], folder, "/"))
         if recipe.supply.wheels:
             (folder / "wheels" / layer.name).mkdir(parents=True)
             for wheel in _wheels_of(layer, recipe.supply.wheels):
-                _link(wheel, folder / "wheels" / layer.name / wheel.name)
+                link(wheel, folder / "wheels" / layer.name / wheel.name)
     for venv in recipe.locks:
         if pins := recipe.from_host(venv):
             (folder / f"{venv}.host.txt").write_text("\n".join(pins) + "\n")
             shutil.copy(adopt.__file__, folder)
     for library in kernels:
-        _link(library, folder / "kernels" / library.parent.name / library.name)
+        link(library, folder / "kernels" / library.parent.name / library.name)

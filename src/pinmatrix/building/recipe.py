@@ -22,8 +22,17 @@ class Supply:
     wheels: Path | None = None
     host_python: str | None = None
     from_host: frozenset[str] = frozenset()  # name==version
-    built: dict[str, str] = field(default_factory=dict)  # hashes of wheels that were built from locked sdists
+    built: dict[str, str] = field(default_factory=dict)  # by name==version: hashes of wheels built from locked sdists
     registry: str | None = None  # a repository from which pushed images are pulled instead of built
+
+    def is_on_host(self, package: Package) -> bool:
+        """The user's own wheel may have the version of a release, and is still not that release."""
+        return package.pin in self.from_host and not package.sourced
+
+    def as_supplied(self, package: Package) -> Package:
+        # Earlier bundles give the name alone.
+        built = None if package.sourced else self.built.get(package.pin) or self.built.get(package.name)
+        return replace(package, hashes=(built,)) if built else package
 
 
 @dataclass(frozen=True)
@@ -56,8 +65,7 @@ class Recipe:
         return {CELL: self.lock} | ({LM_EVAL: self.lm_eval} if self.lm_eval else {})
 
     def from_host(self, venv: str) -> tuple[str, ...]:
-        pins = (f"{name}=={version}" for name, version in sorted(self.locks[venv].versions.items()))
-        return tuple(pin for pin in pins if pin in self.supply.from_host)
+        return tuple(p.pin for _, p in sorted(self.locks[venv].packages.items()) if self.supply.is_on_host(p))
 
     def key(self, venv: str = CELL) -> str:
         """Names one virtual environment's packages, and so the caches that it may keep. It starts with the lock's."""
@@ -68,18 +76,21 @@ class Recipe:
         """What is to be installed, split so that cells share torch, and cells of one vLLM all but FlashInfer."""
         torch = self.lock.closure(["torch"])
         flashinfer = {name for name in self.lock.packages if name.startswith("flashinfer")}
-        rest = self.lock.packages.keys() - torch.keys() - flashinfer
+        vllm = {name for name, package in self.lock.packages.items() if package.sourced} - flashinfer
+        rest = self.lock.packages.keys() - torch.keys() - flashinfer - vllm
         layers = [self._layer("torch", CELL, torch)]
         if self.lm_eval:
             layers.append(self._layer("lm-eval", LM_EVAL, self.lm_eval.packages))
-        layers += [self._layer("packages", CELL, rest), self._layer("flashinfer", CELL, flashinfer)]
+        layers += [
+            self._layer("packages", CELL, rest),
+            self._layer("vllm", CELL, vllm),
+            self._layer("flashinfer", CELL, flashinfer),
+        ]
         return [layer for layer in layers if layer.packages]
 
     def _layer(self, name: str, venv: str, names: Iterable[str]) -> Layer:
         packages = [self.locks[venv].packages[n] for n in sorted(names)]
-        built = self.supply.built
-        wanted = [p for p in packages if f"{p.name}=={p.version}" not in self.supply.from_host]
-        return Layer(name, venv, tuple(replace(p, hashes=(built[p.name],)) if p.name in built else p for p in wanted))
+        return Layer(name, venv, tuple(self.supply.as_supplied(p) for p in packages if not self.supply.is_on_host(p)))
 
 
 def make_recipe(plan: Plan, cell: Cell, locked: Locked, supply: Supply, base_image: str | None = None) -> Recipe:

@@ -58,7 +58,7 @@ class Details(BaseModel):
     tool: list[CachePath]  # the wheels of pinmatrix and its dependencies
     host_python: str | None = None
     from_host: list[str] = []  # "name==version"
-    built: dict[str, Sha256] = {}  # name to the hash of the wheel built from its locked sdist
+    built: dict[str, Sha256] = {}  # "name==version" to the hash of the wheel built from its locked sdist
 
 
 class Manifest(BaseModel):

@@ -19,12 +19,14 @@ _SECRETS = {
 def matrix_files(plan: Plan) -> tuple[str, dict[str, Path]]:
     """The matrix file's relative path, and every file by relative path.
 
-    The scripts of cells that are not packed come too, as a matrix does not load without them.
+    The scripts and patches of cells that are not packed come too, as a matrix does not load without them.
     """
     checks = [cell.variant.checks for cell in plan.cells]
     scripts = {repro.path for check in checks for repro in check.repros if not repro.builtin}
     prompts = {prompts.path for check in checks for prompts in check.prompts}
-    for name in sorted(scripts | prompts):
+    origins = [source.origin for cell in plan.cells for source in (cell.vllm, cell.flashinfer) if source]
+    patches = {patch.path for origin in origins if origin for patch in origin.patches}
+    for name in sorted(scripts | prompts | patches):
         if name.startswith(("/", "~")):
             raise InputError(
                 f'{plan.path}: "{name}" would not be found on another host; write it relative to the matrix'
@@ -34,7 +36,7 @@ def matrix_files(plan: Plan) -> tuple[str, dict[str, Path]]:
     for path in settings:
         _refuse_secrets(path)
 
-    sources = [*settings, *(plan.path.parent / name for name in prompts), *_folder_marks(plan)]
+    sources = [*settings, *(plan.path.parent / name for name in prompts | patches), *_folder_marks(plan)]
     places = [Path(os.path.abspath(source)) for source in sources]
     root = os.path.commonpath([place.parent for place in places])
     names = [place.relative_to(root).as_posix() for place in places]

@@ -13,7 +13,6 @@ from pinmatrix.bundling.inventory import Inventory
 from pinmatrix.bundling.manifest import OWN_FOLDERS, Details, Manifest
 from pinmatrix.bundling.matrices import matrix_files
 from pinmatrix.bundling.pack import check_folders, write_bundle
-from pinmatrix.bundling.wheels import gather_wheels
 from pinmatrix.compat.stage import cache_files
 from pinmatrix.errors import HostError, InputError
 from pinmatrix.files import key_of
@@ -22,6 +21,7 @@ from pinmatrix.locking.fetch import fetch_data, fetch_model
 from pinmatrix.locking.model import Asset, Lock, Locked, Package
 from pinmatrix.locking.stage import lock_cells
 from pinmatrix.locking.verified import known_hash
+from pinmatrix.locking.wheels import gather_wheels
 from pinmatrix.matrix.model import Cell, Plan
 from pinmatrix.progress import log, step
 from pinmatrix.upstream.cuda import torch_cuda
@@ -129,8 +129,9 @@ def _add_cells(contents: _Contents, plan: Plan, cells: Sequence[Cell], inventory
     with step(f"gathering the wheels of {plan.name}"):
         wheels = gather_wheels(wanted, plan.environment.indexes)
     contents.packages |= wheels
-    contents.add_wheels(wheels.values())
-    contents.add_cached([*kernel_files(plan, cells, locked), *cache_files(cells)])
+    contents.add_wheels(wheel for package, wheel in wheels.items() if not package.sourced)
+    contents.add_cached(wheel for package, wheel in wheels.items() if package.sourced)
+    contents.add_cached([*kernel_files(plan, cells, locked), *cache_files(cells, locked.pairs)])
 
 
 def _asset_files(plan: Plan, cell: Cell, locked: Locked) -> list[Path]:
@@ -142,7 +143,7 @@ def _asset_files(plan: Plan, cell: Cell, locked: Locked) -> list[Path]:
 
 
 def _held_by_host(lock: Lock, inventory: Inventory) -> set[str]:
-    held = {name for name, version in lock.versions.items() if inventory.has(name, version)}
+    held = {name for name, p in lock.packages.items() if inventory.has(name, p.version) and not p.sourced}
     theirs, ours = torch_cuda(inventory.packages), torch_cuda(lock.versions)
     if "torch" in held and theirs and ours and theirs != ours:
         log.info("the target's torch is for CUDA %s, and %s needs %s, so torch is packed", theirs, lock.name, ours)
@@ -151,11 +152,4 @@ def _held_by_host(lock: Lock, inventory: Inventory) -> set[str]:
 
 
 def _built(wheels: dict[Package, Path]) -> dict[str, str]:
-    built = {p.name: known_hash(wheel) for p, wheel in wheels.items() if known_hash(wheel) not in p.hashes}
-    for package, wheel in wheels.items():
-        if built.get(package.name, known_hash(wheel)) != known_hash(wheel):
-            raise InputError(
-                f"one bundle cannot hold {package.name} {package.version} beside a version of it that is built from "
-                "source; pack those cells apart, with --only and --since"
-            )
-    return built
+    return {p.pin: known_hash(wheel) for p, wheel in wheels.items() if known_hash(wheel) not in p.hashes}

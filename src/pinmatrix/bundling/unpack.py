@@ -27,7 +27,7 @@ class Bundle:
     wheels: Path
     host_python: str | None = None
     from_host: frozenset[str] = frozenset()  # "name==version"
-    built: dict[str, str] = field(default_factory=dict)  # name to the hash of the wheel built from its locked sdist
+    built: dict[str, str] = field(default_factory=dict)  # by "name==version": the hash of a wheel built from an sdist
     cells: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by matrix: the ids that were packed for
 
 

@@ -16,7 +16,7 @@ from packaging.version import InvalidVersion, Version
 
 from pinmatrix import paths
 from pinmatrix.compat.model import Call, Use, Uses
-from pinmatrix.compat.sources import Tree, read_folder, read_release
+from pinmatrix.compat.sources import OwnWheel, Tree, read_folder, read_release, read_wheel
 from pinmatrix.compat.surface import Surface, index_flashinfer
 from pinmatrix.compat.uses import index_vllm
 from pinmatrix.errors import HostError, InputError
@@ -38,17 +38,17 @@ _TABLES = key_of(
 NAMES = {"vllm": "vLLM", "flashinfer": "FlashInfer"}
 
 
-def index_path(package: str, version: str) -> Path:
+def index_path(package: str, version: str | OwnWheel) -> Path:
     try:
-        normal = Version(version)
+        normal = Version(version) if isinstance(version, str) else key_of(version.sha256, version.version)
     except InvalidVersion:
         raise InputError(f"{version!r} is neither a version of {NAMES[package]} nor a folder") from None
     tables = f"-{_TABLES[:8]}" if package == "vllm" else ""
     return paths.cache("api", str(SCHEMA), f"{package}-{normal}{tables}.json.gz")
 
 
-def vllm_index(source: str | Path, version: str = "") -> Uses:
-    """Of a release, or of a folder that holds the given version."""
+def vllm_index(source: str | Path | OwnWheel, version: str = "") -> Uses:
+    """Of a release, a wheel, or a folder that holds the given version."""
     stored = _index("vllm", source, version, _make_vllm)
     scenarios = [int(mask, 16) for mask in stored["scenarios"]]
     uses = tuple(
@@ -66,7 +66,7 @@ def vllm_index(source: str | Path, version: str = "") -> Uses:
     return Uses(stored["version"], stored["python"], uses, stored["unreadable"])
 
 
-def flashinfer_index(source: str | Path, version: str = "") -> Surface:
+def flashinfer_index(source: str | Path | OwnWheel, version: str = "") -> Surface:
     return Surface(**_index("flashinfer", source, version, lambda tree: asdict(index_flashinfer(tree))))
 
 
@@ -103,20 +103,22 @@ def _read(path: Path) -> dict[str, Any] | None:
     return stored
 
 
-def _index(package: str, source: str | Path, version: str, make: Callable[[Tree], dict[str, Any]]) -> dict[str, Any]:
+def _index(
+    package: str, source: str | Path | OwnWheel, version: str, make: Callable[[Tree], dict[str, Any]]
+) -> dict[str, Any]:
     if isinstance(source, Path):
         with _no_collection():
             return make(read_folder(package, source, version))
     path = index_path(package, source)
     if stored := _read(path):
         return stored
-    if paths.offline():
+    if paths.offline() and isinstance(source, str):
         raise HostError(
             f"{NAMES[package]} {source} is not in the cache, and PINMATRIX_OFFLINE forbids reading it; "
             "run pinmatrix check where the package index answers"
         )
-    with step(f"reading {NAMES[package]} {source}"), _no_collection():
-        stored = make(read_release(package, source))
+    with step(f"reading {NAMES[package]} {source if isinstance(source, str) else source.version}"), _no_collection():
+        stored = make(read_release(package, source) if isinstance(source, str) else read_wheel(package, source))
     write_atomic(path, gzip.compress(json.dumps(stored, separators=(",", ":")).encode(), 6, mtime=0))
     return stored
 

@@ -16,8 +16,10 @@ from packaging.metadata import parse_email
 from pinmatrix import index
 from pinmatrix.compat.remote_zip import RangesRefused, read_members
 from pinmatrix.errors import HostError, InputError
+from pinmatrix.upstream.layouts import PROJECTS
 
-PROJECTS = {"vllm": "vllm", "flashinfer": "flashinfer-python"}
+__all__ = ["PROJECTS", "OwnWheel", "Tree", "read_folder", "read_release", "read_wheel"]
+
 VENDORED = ("vllm/third_party/", "flashinfer/data/")
 FLASHINFER_DEPTH = 4  # deeper files are the bodies of kernels, and most of the bytes
 
@@ -46,6 +48,27 @@ class Tree:
             self.python = parse_email(content)[0].get("requires_python")
         elif self.package == "flashinfer" or b"flashinfer" in content:
             self.files[path] = content
+
+
+@dataclass(frozen=True)
+class OwnWheel:
+    """The wheel of a source other than a release."""
+
+    path: Path
+    sha256: str
+    version: str  # the nearest release, with the label as its local part
+
+
+def read_wheel(package: str, wheel: OwnWheel) -> Tree:
+    tree = Tree(package, wheel.version)
+    try:
+        for path, content in _wheel_members(wheel.path, tree.offer):
+            tree.add(path, content)
+    except (zipfile.BadZipFile, zlib.error, EOFError):
+        raise InputError(f"{wheel.path.name} is damaged; build or copy it again") from None
+    if f"{package}/__init__.py" not in tree.paths:
+        raise InputError(f"{wheel.path.name} holds no package named {package}")
+    return tree
 
 
 def read_release(package: str, version: str) -> Tree:

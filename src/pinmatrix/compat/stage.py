@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pinmatrix.compat.compare import Comparer
@@ -11,9 +12,13 @@ from pinmatrix.compat.describe import figures, headline
 from pinmatrix.compat.environment import Host, breaches
 from pinmatrix.compat.indexes import NAMES, cached_python_range, flashinfer_index, index_path, vllm_index
 from pinmatrix.compat.model import Comparison
+from pinmatrix.compat.sources import PROJECTS, OwnWheel
 from pinmatrix.compat.verdict import cell_breaks, on_any
 from pinmatrix.errors import HostError
+from pinmatrix.locking.model import Lock
+from pinmatrix.locking.wheels import sourced_wheel
 from pinmatrix.matrix.model import Cell, Environment
+from pinmatrix.sourcing.shelf import Shelf
 from pinmatrix.store.records import Cause, Observation, State
 
 __all__ = ["Host", "cache_files", "check_api", "check_environment"]
@@ -26,24 +31,46 @@ _OUTCOMES: dict[str, tuple[State, str]] = {
 }
 
 
-def check_api(cells: Sequence[Cell], environment: Environment | None = None) -> dict[str, Observation]:
-    """By cell id; cells with no vLLM are left out. ``environment`` says whether they have NVIDIA's cubins."""
-    vllm = functools.cache(vllm_index)
-    comparer = functools.cache(lambda release: Comparer(flashinfer_index(release)))
-    compared: dict[tuple[str, str], Comparison | HostError] = {}
+_Readable = str | OwnWheel  # a release, or the wheel of another source
+
+
+def check_api(
+    cells: Sequence[Cell], environment: Environment | None = None, locks: Mapping[str, Lock] | None = None
+) -> dict[str, Observation]:
+    """By cell id; cells with no vLLM are left out. ``environment`` says whether they have NVIDIA's cubins.
+
+    A source other than a release is read as ``locks`` has it, by pair, or else as it is now.
+    """
+    environment = environment or Environment()
+    shelf, vllm = Shelf(environment), functools.cache(vllm_index)
+    comparer = functools.cache(lambda source: Comparer(flashinfer_index(source)))
+    compared: dict[object, Comparison | HostError] = {}
     observations = {}
     for cell in cells:
         if cell.vllm is None:
             continue
-        pair = cell.vllm.release, cell.flashinfer.release
+        pair = (cell.vllm.release, cell.flashinfer.release) if cell.released else cell.pair
         if pair not in compared:
             try:
-                uses = vllm(pair[0])
-                compared[pair] = comparer(pair[1]).compare(uses)
+                sides = _sides(cell, (locks or {}).get(cell.pair), shelf)
+                uses = vllm(sides["vllm"])
+                compared[pair] = comparer(sides["flashinfer"]).compare(uses)
             except HostError as error:
                 compared[pair] = error
-        observations[cell.id] = _observe(cell, compared[pair], environment or Environment())
+        observations[cell.id] = _observe(cell, compared[pair], environment)
     return observations
+
+
+def _sides(cell: Cell, lock: Lock | None, shelf: Shelf) -> dict[str, _Readable]:
+    sides: dict[str, _Readable] = {}
+    for axis, source in (("vllm", cell.vllm), ("flashinfer", cell.flashinfer)):
+        if source and source.origin:
+            package = lock.packages[PROJECTS[axis]] if lock else shelf.package(axis, source)
+            label = ".".join(re.findall("[a-z0-9]+", source.label.lower().removeprefix(source.release))) or "own"
+            sides[axis] = OwnWheel(sourced_wheel(package), package.hashes[0], f"{source.release}+{label}")
+        elif source:
+            sides[axis] = source.release
+    return sides
 
 
 def _observe(cell: Cell, result: Comparison | HostError, environment: Environment) -> Observation:
@@ -57,7 +84,8 @@ def _observe(cell: Cell, result: Comparison | HostError, environment: Environmen
 def check_environment(cell: Cell, packages: dict[str, str], python: str, host: Host | None = None) -> Observation:
     """A fault of the packages fails the cell, and one of the host is an error. This uses no network."""
     sources = {"vllm": cell.vllm, "flashinfer": cell.flashinfer}
-    ranges = {f"{NAMES[name]} {s.release}": cached_python_range(name, s.release) for name, s in sources.items() if s}
+    released = {name: source.release for name, source in sources.items() if source and not source.origin}
+    ranges = {f"{NAMES[name]} {release}": cached_python_range(name, release) for name, release in released.items()}
     found = breaches(packages, python, ranges, cell.arch, host or Host())
     details = {"breaches": [breach._asdict() for breach in found]} if found else {}
     for blame, (state, kind) in _OUTCOMES.items():
@@ -68,13 +96,14 @@ def check_environment(cell: Cell, packages: dict[str, str], python: str, host: H
     return Observation("environment", "environment", "ok", "static", figures=details)
 
 
-def cache_files(cells: Sequence[Cell]) -> list[Path]:
+def cache_files(cells: Sequence[Cell], locks: Mapping[str, Lock] | None = None) -> list[Path]:
     """The cached indexes that these cells need offline. Any that are missing are made now."""
-    pairs = [(cell.vllm.release, cell.flashinfer.release) for cell in cells if cell.vllm]
-    files = set()
-    for pair in pairs:
-        for package, release in zip(NAMES, pair, strict=True):
-            files.add(path := index_path(package, release))
-            if not path.is_file():
-                (vllm_index if package == "vllm" else flashinfer_index)(release)
+    files, shelf = set(), Shelf(Environment())
+    for cell in {cell.pair: cell for cell in cells if cell.vllm}.values():
+        lock = (locks or {}).get(cell.pair)
+        if cell.released or (lock and lock.packages):
+            for package, source in _sides(cell, lock, shelf).items():
+                files.add(path := index_path(package, source))
+                if not path.is_file():
+                    (vllm_index if package == "vllm" else flashinfer_index)(source)
     return sorted(files)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pinmatrix.errors import InputError
-from pinmatrix.locking.model import Lock, Package
+from pinmatrix.locking.model import Lock, Package, Sourced
 
 SCHEMA = 1
 
@@ -17,6 +18,8 @@ _PACKAGE = re.compile(
     rf"({_NAME})==([\w.!+]+)((?: --hash=sha256:[0-9a-f]{{64}})+)(?:  # needs ({_NAME}(?: {_NAME})*))?"
 )
 
+_SOURCE = re.compile(rf"({_NAME}) (\w[\w.!+-]*\.whl)(?: ([\w:]+))?")
+
 
 class NewerLockError(InputError):
     """The lock is of a schema that this pinmatrix does not know."""
@@ -24,6 +27,7 @@ class NewerLockError(InputError):
 
 def render_lock(lock: Lock, inputs: Sequence[str] = ()) -> str:
     """``inputs`` say what the lock was made from, so that a later change to the matrix is noticed."""
+    sourced = [package for _, package in sorted(lock.packages.items()) if package.sourced]
     header = [
         ("schema", str(SCHEMA)),
         ("name", lock.name),
@@ -31,10 +35,13 @@ def render_lock(lock: Lock, inputs: Sequence[str] = ()) -> str:
         ("platform", lock.platform),
         ("date", lock.date),
         *(("input", line) for line in inputs),
+        *(("source", f"{p.name} {p.sourced.filename} {p.sourced.fingerprint}") for p in sourced if p.sourced),
         *(("override", line) for line in lock.overrides),
         ("conflict", lock.conflict) if lock.conflict else ("packages", str(len(lock.packages))),
     ]
     lines = ["# Written by `pinmatrix lock`. Install it with `uv pip sync --require-hashes`."]
+    if sourced:
+        lines = ["# Written by `pinmatrix lock`. No index has its sources' wheels: install it with `pinmatrix build`."]
     lines += [f"# {name}: {' '.join(value.split())}" for name, value in header]
     for _, package in sorted(lock.packages.items()):
         lines.append(package.requirement + (f"  # needs {' '.join(package.requires)}" if package.requires else ""))
@@ -67,6 +74,10 @@ def read_with_inputs(path: Path) -> tuple[Lock, tuple[str, ...]]:
     # A file cut off at the end of a line would otherwise read as a smaller lock.
     if first.get("packages", "0" if "conflict" in first else None) != str(len(packages)):
         raise _damaged(path, "packages are missing or were added")
+    for line in fields.get("source", ()):
+        if not (found := _SOURCE.fullmatch(line)) or found[1] not in packages:
+            raise _damaged(path, "a source line names no wheel of a locked package")
+        packages[found[1]] = replace(packages[found[1]], sourced=Sourced(found[2], found[3] or ""))
     overrides = tuple(fields.get("override", ()))
     lock = Lock(
         first["name"], first["python"], first["platform"], first["date"], packages, overrides, first.get("conflict")

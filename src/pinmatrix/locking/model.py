@@ -9,15 +9,28 @@ from pinmatrix.files import key_of
 
 
 @dataclass(frozen=True)
+class Sourced:
+    """A wheel that no index has. It is made from a source that the matrix names, and kept in the cache."""
+
+    filename: str
+    fingerprint: str = ""  # of the local wheel, the checkout or the image, when it was locked
+
+
+@dataclass(frozen=True)
 class Package:
     name: str  # normalised
     version: str
     hashes: tuple[str, ...]  # sha256, hex, of the files that suit the lock's Python and platform
     requires: tuple[str, ...] = ()  # names of locked packages
+    sourced: Sourced | None = None
+
+    @property
+    def pin(self) -> str:
+        return f"{self.name}=={self.version}"
 
     @property
     def requirement(self) -> str:
-        return " ".join([f"{self.name}=={self.version}", *(f"--hash=sha256:{h}" for h in self.hashes)])
+        return " ".join([self.pin, *(f"--hash=sha256:{h}" for h in self.hashes)])
 
 
 @dataclass(frozen=True)

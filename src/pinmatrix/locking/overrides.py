@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from packaging.requirements import Requirement
@@ -32,16 +33,24 @@ class Rewrite:
         self.notes.append(f"{_plain(old)} -> dropped ({why})")
 
 
-def rewrite_vllm(vllm: str, flashinfer: str, environment: Environment, *, pinned: bool) -> Rewrite:
+def rewrite_vllm(
+    vllm: str, flashinfer: str, environment: Environment, own: Mapping[str, list[Requirement]], *, pinned: bool
+) -> Rewrite:
+    """``own`` has the requirements of those that no index has, by project."""
+
+    def declared(project: str, version: str) -> list[Requirement]:
+        found = own[project] if project in own else index.requirements(project, version, environment.indexes)
+        return _applying(found, environment)
+
     rewrite = Rewrite()
-    needs = [] if pinned else _requirements(FLASHINFER, flashinfer, environment)
-    for requirement in _requirements(VLLM, vllm, environment):
+    needs = [] if pinned and not own else declared(FLASHINFER, flashinfer)
+    for requirement in declared(VLLM, vllm):
         name = canonicalize_name(requirement.name)
         wanted = [need.specifier for need in needs if canonicalize_name(need.name) == name]
         if name == FLASHINFER and not requirement.specifier.contains(flashinfer, prereleases=True):
             rewrite.change(requirement, f"=={flashinfer}", "the matrix asks for it")
         elif name == CUBIN:
-            _follow(rewrite, requirement, flashinfer, environment)
+            _follow(rewrite, requirement, Version(flashinfer).public, environment)
         elif name in COMPANIONS and wanted and requirement.specifier:
             _loosen(rewrite, requirement, SpecifierSet(",".join(map(str, wanted))), environment)
         else:
@@ -77,7 +86,7 @@ def _loosen(rewrite: Rewrite, companion: Requirement, needed: SpecifierSet, envi
         rewrite.nearest[canonicalize_name(companion.name)] = str(nearest)
 
 
-def _requirements(project: str, version: str, environment: Environment) -> list[Requirement]:
+def _applying(declared: list[Requirement], environment: Environment) -> list[Requirement]:
     """Those that apply to the lock's Python and platform, with no extra."""
     full = environment.python if environment.python.count(".") > 1 else f"{environment.python}.0"
     target = {
@@ -91,7 +100,6 @@ def _requirements(project: str, version: str, environment: Environment) -> list[
         "python_version": full.rpartition(".")[0],
         "sys_platform": "linux",
     }
-    declared = index.requirements(project, version, environment.indexes)
     return [r for r in declared if r.marker is None or r.marker.evaluate(target)]
 
 

@@ -1,22 +1,27 @@
-"""Resolve one pair of releases into a lock."""
+"""Resolve one pair of versions into a lock."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 
 from packaging.requirements import Requirement
 
 from pinmatrix import index
 from pinmatrix.errors import HostError, InputError
-from pinmatrix.locking.model import Lock
+from pinmatrix.locking.model import Lock, Package
 from pinmatrix.locking.overrides import Rewrite, rewrite_vllm
 from pinmatrix.locking.resolver import Conflict, Request, resolve, resolve_versions
-from pinmatrix.matrix.model import Environment
+from pinmatrix.matrix.model import Environment, Source
+from pinmatrix.matrix.specs import exact
 from pinmatrix.progress import log
+from pinmatrix.sourcing.make import Made
+from pinmatrix.sourcing.shelf import Shelf, inputs_of
 from pinmatrix.upstream.companions import FLASHINFER, KERNEL_TOOLS, LOCKSTEP, VLLM
+from pinmatrix.upstream.layouts import PREBUILT_KERNELS, PROJECTS
 
 
 @dataclass(frozen=True)
@@ -26,49 +31,86 @@ class Pair:
     flashinfer: str
     pinned: bool
     pytest: bool
+    unreleased: Mapping[str, Source] = field(default_factory=dict)  # by axis: what stands in a release's place
 
     @property
-    def requirements(self) -> tuple[str, ...]:
-        # FlashInfer is listed in its own right because vLLM did not require it before 0.11.1.
-        beside = (f"{VLLM}=={self.vllm}",) if self.vllm else KERNEL_TOOLS
-        return (*beside, f"{FLASHINFER}=={self.flashinfer}", *(("pytest",) if self.pytest else ()))
+    def sources(self) -> dict[str, Source]:
+        """By axis. FlashInfer is listed in its own right because vLLM did not require it before 0.11.1."""
+        releases = {"vllm": self.vllm, "flashinfer": self.flashinfer}
+        return {axis: self.unreleased.get(axis) or Source(name, name) for axis, name in releases.items() if name}
+
+    @property
+    def tools(self) -> tuple[str, ...]:
+        return () if self.vllm else KERNEL_TOOLS
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        named = (line for axis, source in self.sources.items() for line in inputs_of(axis, source))
+        return (*self.tools, *named, *["pytest"] * self.pytest)
+
+
+@dataclass(frozen=True)
+class _Side:
+    """vLLM or FlashInfer: a release on the index, or else the wheel of a source."""
+
+    version: str
+    day: str | None
+    requirements: tuple[str, ...] = ()
+    sourced: tuple[Package, ...] = ()
+    made: Made | None = None
 
 
 class PairResolver:
     """Holds what the pairs of one matrix share: the pins' versions, and which projects the index failed to list."""
 
-    def __init__(self, environment: Environment, earlier: Mapping[str, str]) -> None:
+    def __init__(self, environment: Environment, earlier: Mapping[str, str], shelf: Shelf | None = None) -> None:
         """``earlier`` are versions in the matrix's other locks, which the pins' dependencies keep."""
         self._environment = environment
         self._earlier = earlier
+        self._shelf = shelf or Shelf(environment)
         self._pinned_versions: dict[str, str] | None = None
         self._faults: dict[str, HostError] = {}
 
     def resolve(self, pair: Pair, guide: Lock | None) -> Lock:
         """Versions are taken from ``guide`` where they fit."""
         environment = self._environment
-        vllm = self._release(VLLM, pair.vllm, yanked_is_fine=False) if pair.vllm else None
-        flashinfer = self._release(FLASHINFER, pair.flashinfer, yanked_is_fine=pair.pinned)
-        pins = self._pins()
-        rewrite = rewrite_vllm(vllm.version, flashinfer.version, environment, pinned=pair.pinned) if vllm else Rewrite()
-        date = _last_day(vllm, flashinfer, rewrite.cubin)
+        sides = {PROJECTS[axis]: self._side(axis, source, pair) for axis, source in pair.sources.items()}
+        vllm, flashinfer = sides.get(VLLM), sides[FLASHINFER]
+        made = {project: side.made for project, side in sides.items() if side.made}
+        pins, rewrite = self._pins(), Rewrite()
+        if vllm:
+            own = {project: each.wheel.requirements for project, each in made.items()}
+            rewrite = rewrite_vllm(vllm.version, flashinfer.version, environment, own, pinned=pair.pinned)
+        date = max(filter(None, [*(side.day for side in sides.values()), _last_day(rewrite.cubin)]), default=None)
         preferred = guide.versions if guide else {}
         if date is None:
             log.warning("%s: the index gives no upload dates, so the newest versions are locked", pair.name)
         elif guide and guide.packages and guide.versions.get(VLLM) == (vllm and vllm.version):
             date = max(date, guide.date)
-        elif vllm and not pair.pinned and not preferred and date != _last_day(vllm):
+        elif vllm and not pair.pinned and not preferred and date != vllm.day:
             preferred = self._vllm_alone(vllm, pins)
+        in_image = {name: version for each in reversed(made.values()) for name, version in each.beside.items()}
+        named = (line for side in sides.values() for line in side.requirements)
         request = Request(
-            (*pair.requirements, *environment.pins),
+            (*pair.tools, *named, *["pytest"] * pair.pytest, *environment.pins),
             date,
             exempt=frozenset(pins),
-            preferred={**pins, **preferred, **rewrite.nearest},
+            preferred={**pins, **preferred, **_public(in_image), **rewrite.nearest},
             rewritten={(VLLM, vllm.version): tuple(rewrite.requirements)} if vllm and rewrite.notes else {},
+            sourced=tuple(package for side in sides.values() for package in side.sourced),
         )
         today = datetime.now(timezone.utc).date().isoformat()
         lock = Lock(pair.name, environment.python, environment.platform, date or today, overrides=tuple(rewrite.notes))
-        return self._first_that_resolves(lock, request, rewrite.loosened)
+        lock = self._first_that_resolves(lock, request, rewrite.loosened)
+        _refuse_prebuilt_kernels(pair.sources["flashinfer"], lock)
+        return replace(lock, overrides=(*lock.overrides, *_unlike_image(lock, in_image)))
+
+    def _side(self, axis: str, source: Source, pair: Pair) -> _Side:
+        if source.origin:
+            made = self._shelf.made(axis, source)
+            return _Side(made.wheel.version, made.day, sourced=(self._shelf.package(axis, source),), made=made)
+        release = self._release(PROJECTS[axis], source.release, yanked_is_fine=axis == "flashinfer" and pair.pinned)
+        return _Side(release.version, _last_day(release), tuple(inputs_of(axis, source)))
 
     def _first_that_resolves(self, lock: Lock, request: Request, loosened: list[str]) -> Lock:
         """Give up first on sharing the pins' dependencies with other locks, then on others' limits on companions."""
@@ -127,15 +169,37 @@ class PairResolver:
                 versions = {name: version for name, version in wider.items() if name in (*versions, *partners)}
         return versions
 
-    def _vllm_alone(self, vllm: index.Release, pins: Mapping[str, str]) -> dict[str, str]:
+    def _vllm_alone(self, vllm: _Side, pins: Mapping[str, str]) -> dict[str, str]:
         """What vLLM got on its own day. A later FlashInfer moves the date, which must not move all the rest."""
-        requirements = (f"{VLLM}=={vllm.version}", *self._environment.pins)
+        requirements = (*vllm.requirements, *self._environment.pins)
+        request = Request(requirements, vllm.day, frozenset(pins), pins, sourced=vllm.sourced)
         try:
-            return resolve_versions(Request(requirements, _last_day(vllm), frozenset(pins), pins), self._environment)
+            return resolve_versions(request, self._environment)
         except Conflict:
             return {}
 
 
-def _last_day(*releases: index.Release | None) -> str | None:
-    uploads = [file.uploaded for release in releases if release for file in release.files]
-    return max((upload[:10] for upload in uploads if upload), default=None)
+def _last_day(release: index.Release | None) -> str | None:
+    return max((file.uploaded[:10] for file in (release.files if release else ()) if file.uploaded), default=None)
+
+
+def _public(versions: Mapping[str, str]) -> dict[str, str]:
+    """Without local parts such as +cu129, and without what uv would not read as a version."""
+    public = {name: version.partition("+")[0] for name, version in versions.items()}
+    return {
+        name: version for name, version in public.items() if exact(version) and re.fullmatch(r"\w([\w-]*\w)?", name)
+    }
+
+
+def _unlike_image(lock: Lock, in_image: Mapping[str, str]) -> list[str]:
+    return [
+        f"{name}=={in_image[name]} -> {name}=={package.version} (the image has the first)"
+        for name, package in lock.packages.items()
+        if not package.sourced and in_image.get(name, package.version) != package.version
+    ]
+
+
+def _refuse_prebuilt_kernels(flashinfer: Source, lock: Lock) -> None:
+    origin = flashinfer.origin
+    if origin and (origin.patches or origin.kind in ("commit", "path")) and PREBUILT_KERNELS in lock.packages:
+        raise InputError(f'{PREBUILT_KERNELS} would hide the kernels of "{flashinfer.label}"; remove it from the pins')

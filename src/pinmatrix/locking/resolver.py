@@ -21,6 +21,7 @@ from pinmatrix import index, paths
 from pinmatrix.errors import HostError, InputError
 from pinmatrix.files import sha256_of
 from pinmatrix.locking.model import Package
+from pinmatrix.locking.wheels import sourced_wheel
 from pinmatrix.matrix.model import Environment
 from pinmatrix.upstream.companions import WHEELS_ONLY
 
@@ -62,6 +63,7 @@ class Request:
     constraints: tuple[str, ...] = ()
     rewritten: Mapping[tuple[str, str], tuple[str, ...]] = field(default_factory=dict)  # a release's new requirements
     overrides: tuple[str, ...] = ()  # these replace every package's requirement
+    sourced: tuple[Package, ...] = ()  # required too, each as its wheel in the cache
 
 
 def resolve_versions(request: Request, environment: Environment) -> dict[str, str]:
@@ -72,19 +74,22 @@ def resolve(request: Request, environment: Environment) -> dict[str, Package]:
     """Raises Conflict, or HostError if the resolver could not do its work."""
     request, solution = _solve(request, environment)
     # Only uv's requirements format says who needs what, and only its pylock format says which files suit the platform.
-    exact = Request(
-        tuple(f"{name}=={version}" for name, (version, _) in solution.items()), request.date, request.exempt
-    )
+    own = {package.name: package for package in request.sourced}
+    pins = tuple(f"{name}=={version}" for name, (version, _) in solution.items() if name not in own)
+    exact = Request(pins, request.date, request.exempt)
     output, messages = _compile(replace(exact, rewritten=request.rewritten), environment, "pylock.toml", "--no-deps")
     if output is None:
         raise _fault(messages)
-    files = {entry["name"]: entry.get("wheels") or [entry["sdist"]] for entry in tomllib.loads(output)["packages"]}
+    files = {
+        entry["name"]: entry.get("wheels") or [entry["sdist"]] for entry in tomllib.loads(output).get("packages", ())
+    }
     return {
         name: Package(
             name,
             version,
-            tuple(sorted({_sha256(file, environment) for file in files[name]})),
+            own[name].hashes if name in own else tuple(sorted({_sha256(file, environment) for file in files[name]})),
             tuple(other for other, (_, needed_by) in solution.items() if name in needed_by and other != name),
+            own[name].sourced if name in own else None,
         )
         for name, (version, _) in solution.items()
     }
@@ -109,11 +114,14 @@ def _solve(request: Request, environment: Environment) -> tuple[Request, dict[st
             raise _fault(messages)
         raise Conflict(_one_line(re.split(r"\n\s*hint:", explanation)[0]))
     solution = {}
+    own = {package.name: package.version for package in request.sourced}
     for line in sorted(output.splitlines()):
         pin, _, needed_by = line.partition("# via ")
         name, exact, version = pin.strip().partition("==")
         if exact and " @ " not in pin:
             solution[name] = (version, needed_by.split(", "))
+        elif (project := pin.partition(" @ ")[0]) in own:
+            solution[project] = (own[project], needed_by.split(", "))
         elif name:
             raise InputError(f"{name.split()[0]} is given by address; only releases on an index can be locked")
     return request, dict(sorted(solution.items()))
@@ -130,7 +138,8 @@ def _compile(request: Request, environment: Environment, output: str, option: st
         command += [f"--exclude-newer-package={name}=false" for name in sorted(request.exempt)]
     with tempfile.TemporaryDirectory(prefix="pinmatrix-lock-") as temporary:
         folder = Path(temporary)
-        _write_lines(folder / "requirements.in", request.requirements)
+        wheels = [f"{package.name} @ {sourced_wheel(package).as_uri()}" for package in request.sourced]
+        _write_lines(folder / "requirements.in", [*request.requirements, *wheels])
         _write_lines(folder / "uv.toml", _config(request))
         if request.preferred:  # uv keeps the versions that it finds in its output file
             _write_lines(folder / output, [f"{name}=={version}" for name, version in request.preferred.items()])
@@ -150,7 +159,8 @@ def _compile(request: Request, environment: Environment, output: str, option: st
                 f"uv found no answer in {TIME_LIMIT_SECONDS} s; run again, or add pins to guide it"
             ) from None
         written = None if done.returncode else (folder / output).read_text(encoding="utf-8")
-    messages = index.scrub(done.stderr, environment.indexes).replace(os.path.expanduser("~/"), "~/")
+    said = re.sub(r"[^\s`(]*/sources/[0-9a-f]{16}/", "", done.stderr.replace(str(paths.cache("sources")), "/sources"))
+    messages = index.scrub(said, environment.indexes).replace(os.path.expanduser("~/"), "~/")
     return written, messages or f"uv ended with status {done.returncode}"
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -17,9 +17,11 @@ from pinmatrix.locking.model import Lock, Locked
 from pinmatrix.locking.pairs import Pair, PairResolver
 from pinmatrix.locking.resolver import Conflict, Request, resolve
 from pinmatrix.locking.verified import exclusive
-from pinmatrix.matrix.model import Cell, Plan
+from pinmatrix.matrix.model import Cell, Plan, Source
 from pinmatrix.matrix.plan import freeze_versions
 from pinmatrix.progress import step
+from pinmatrix.sourcing.shelf import Shelf
+from pinmatrix.upstream.layouts import PROJECTS
 
 LM_EVAL = "lm-eval"
 LM_EVAL_REQUEST = Request(("lm-eval[api]==0.4.13",), date="2026-12-24")
@@ -63,12 +65,13 @@ class _Locker:
         self._plan = plan
         self._renew = renew
         self._pairs = _pairs(plan)
+        self._shelf = Shelf(plan.environment, renew=bool(renew))
         self._settled: dict[str, Lock | HostError] = {}
 
     def get(self, name: str) -> Lock:
         if name not in self._settled:
             try:
-                self._settled[name] = self.stored(name) or self._make(name)
+                self._settled[name] = self._with_wheels(self.stored(name) or self._make(name), name)
             except HostError as error:
                 self._settled[name] = error
             except OSError as error:
@@ -84,7 +87,7 @@ class _Locker:
     def stored(self, name: str) -> Lock | None:
         """The lock on disk, unless it is to be renewed."""
         path = lock_path(self._plan, name)
-        if not path.exists():
+        if not path.exists() or self._unknown(name):
             return None
         if name in self._renew:
             try:
@@ -107,19 +110,33 @@ class _Locker:
             )
         return lock
 
+    def _sources(self, name: str) -> Mapping[str, Source]:
+        return self._pairs[name].unreleased if name in self._pairs else {}
+
+    def _unknown(self, name: str) -> bool:
+        """Whether planning could not look a source up. Making its lock then fails with the reason."""
+        return any(source.origin and source.origin.fault for source in self._sources(name).values())
+
+    def _with_wheels(self, lock: Lock, name: str) -> Lock:
+        mend = f"`pinmatrix lock --update {self._plan.path}`"
+        for axis, source in self._sources(name).items() if lock.packages else ():
+            package = lock.packages.get(PROJECTS[axis])
+            if not (package and package.sourced):
+                raise InputError(f'{lock_path(self._plan, name)} has no wheel of "{source.label}"; run {mend}')
+            self._shelf.restore(axis, source, package, mend)
+        return lock
+
     def _inputs(self, name: str) -> tuple[str, ...]:
         if name == LM_EVAL:
             return LM_EVAL_REQUEST.requirements
         pair, environment = self._pairs[name], self._plan.environment
         pins = sorted({f"pin {Requirement(pin)}" for pin in environment.pins})
         cubins = ["cubins none"] if pair.vllm and environment.cubins == "none" else []
-        return (*pair.requirements, *pins, *cubins)
+        return (*pair.inputs, *pins, *cubins)
 
     def _make(self, name: str) -> Lock:
         if name == LM_EVAL:
             return self._write(name, self._resolve_lm_eval)
-        if not all(cell.released for cell in self._plan.cells if cell.pair == name):
-            raise HostError(f"{name} has a source other than a release, which cannot be locked yet")
         guide = self.get(self._guides[name]) if name in self._guides else None
         return self._write(name, lambda: self._resolver.resolve(self._pairs[name], guide))
 
@@ -151,7 +168,7 @@ class _Locker:
             with suppress(InputError):
                 if lock := self.stored(name):
                     earlier = lock.versions | earlier
-        return PairResolver(self._plan.environment, earlier)
+        return PairResolver(self._plan.environment, earlier, self._shelf)
 
 
 def _pairs(plan: Plan) -> dict[str, Pair]:
@@ -164,6 +181,7 @@ def _pairs(plan: Plan) -> dict[str, Pair]:
             cell.flashinfer.release,
             cell.pinned,
             cell.pair in with_pytest,
+            {axis: s for axis, s in (("vllm", cell.vllm), ("flashinfer", cell.flashinfer)) if s and s.origin},
         )
         for cell in plan.cells
     }

@@ -10,7 +10,7 @@ import re
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +20,7 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 
-from pinmatrix import index
+from pinmatrix import index, paths
 from pinmatrix.errors import InputError
 from pinmatrix.files import key_of
 
@@ -30,6 +30,18 @@ _METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
 class Member(NamedTuple):
     content: bytes
     executable: bool = False
+
+    @classmethod
+    def of(cls, path: Path) -> Member:
+        return cls(path.read_bytes(), bool(path.stat().st_mode & 0o100))
+
+
+Changes = dict[str, Member | None]  # by name in the wheel; None removes it
+
+
+def shelved(sha256: str, filename: str) -> Path:
+    """Where the cache has a source's wheel. It is apart from the releases, whose name it may share."""
+    return paths.cache("sources", sha256[:16], filename)
 
 
 @dataclass(frozen=True)
@@ -45,8 +57,8 @@ class Wheel:
         try:
             with zipfile.ZipFile(self.path) as archive:
                 yield archive
-        except (zipfile.BadZipFile, zlib.error, EOFError, IsADirectoryError):
-            raise InputError(f"{self.path.name} is damaged, or is not a wheel; build or copy it again") from None
+        except (zipfile.BadZipFile, zlib.error, EOFError, IsADirectoryError, PermissionError):
+            raise InputError(f"{self.path.name} cannot be read as a wheel; build or copy it again") from None
 
     @cached_property
     def info(self) -> str:
@@ -67,16 +79,18 @@ def member_of(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Member:
     return Member(archive.read(entry), bool(entry.external_attr >> 16 & 0o100))
 
 
-def rewrite(wheel: Wheel, changes: Mapping[str, Member | None], folder: Path, *, keep_bytes: bool = True) -> Wheel:
-    """A copy with these members replaced, added or (None) removed, and a local version that names its content.
+def rewrite(wheel: Wheel, changes: Changes, folder: Path, *, keep_bytes: bool = True) -> Wheel:
+    """A copy with these changes, and a local version that names its content.
 
     Two zlibs compress alike only by chance, so nothing is compressed here. With ``keep_bytes``, which suits a wheel
     that is itself pinned, its other members are copied as they lie.
     """
     with wheel.open() as source:
         entries = {entry.filename: entry for entry in source.infolist() if not entry.is_dir()}
-        unsigned = {f"{wheel.info}/RECORD{end}": None for end in ("", ".jws", ".p7s")}
-        changes = {**changes, **unsigned}
+        unsigned: Changes = {f"{wheel.info}/RECORD{end}": None for end in ("", ".jws", ".p7s")}
+        changes = changes | unsigned
+        if (about := f"{wheel.info}/WHEEL") in entries:  # it names the build tool's version
+            changes[about] = Member(re.sub(rb"(?m)^Generator:.*$", b"Generator: pinmatrix", source.read(about)))
         names = sorted(name for name in {*entries, *changes} if changes.get(name, True) is not None)
 
         def member(name: str) -> Member:

@@ -1,5 +1,7 @@
 """Where unreleased vLLM and FlashInfer are found, and how their repositories map onto their wheels."""
 
+from packaging.version import Version
+
 from pinmatrix.upstream.companions import FLASHINFER, VLLM
 
 PROJECTS = {"vllm": VLLM, "flashinfer": FLASHINFER}  # by axis, which is also the name that is imported
@@ -8,6 +10,12 @@ PROJECTS = {"vllm": VLLM, "flashinfer": FLASHINFER}  # by axis, which is also th
 VLLM_WHEELS = "https://wheels.vllm.ai"
 NIGHTLY = "nightly"
 FLASHINFER_REPOSITORY = "https://github.com/flashinfer-ai/flashinfer.git"
+
+# Earlier releases are on the index as source alone.
+FLASHINFER_WHEELS_FROM = Version("0.5.0")
+
+# A wheel built without these imports, and then cannot compile a kernel.
+FLASHINFER_SUBMODULES = ("3rdparty/cccl", "3rdparty/cutlass", "3rdparty/spdlog")
 
 # A folder of the repository, and where the wheel has it.
 SHIPPED = {
@@ -31,6 +39,7 @@ VLLM_GENERATED = ("vllm/_version.py", "vllm/third_party/", "vllm/vllm_flash_attn
 
 # Prebuilt kernels, which FlashInfer loads in place of compiling its own sources.
 PREBUILT_KERNELS = "flashinfer-jit-cache"
+PREBUILT_FOLDER = "flashinfer/data/aot/"
 
 # Without these, later FlashInfers compile or install expert-parallel back ends, according to what the host has.
 FLASHINFER_BUILD_VARIABLES = {"BUILD_NVEP": "0", "FLASHINFER_BUILD_NO_PIP": "1"}

@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
-import os
 import re
-import subprocess
-import sys
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
-from uv import find_uv_bin
 
 from pinmatrix import index, paths
 from pinmatrix.errors import HostError, InputError
-from pinmatrix.files import key_of
 from pinmatrix.locking.model import Package
-from pinmatrix.locking.verified import exclusive, known_hash, place_copy
+from pinmatrix.locking.verified import has_hash, known_hash
 from pinmatrix.progress import log
+from pinmatrix.sourcing.build import build_once, built_folder
+from pinmatrix.sourcing.wheel import shelved
+from pinmatrix.upstream.companions import FLASHINFER
 
 DOWNLOADS_AT_ONCE = 6
-BUILD_SECONDS = 1800
-ZIP_EPOCH = "315532800"  # a fixed time, so that two builds of one sdist tend to have one hash
 
 
 def gather_wheels(packages: Iterable[Package], indexes: Sequence[str] = ()) -> dict[Package, Path]:
@@ -37,8 +32,10 @@ def gather_wheels(packages: Iterable[Package], indexes: Sequence[str] = ()) -> d
             continue
 
     def one(package: Package) -> Path:
+        if package.sourced:
+            return sourced_wheel(package)
         found = next((path for path in held.get(package.name, ()) if known_hash(path) in package.hashes), None)
-        return found or next(_built_folder(package).glob("*.whl"), None) or _download(package, indexes)
+        return found or next(built_folder(package.hashes).glob("*.whl"), None) or _download(package, indexes)
 
     wanted = list(dict.fromkeys(packages))
     pool = ThreadPoolExecutor(DOWNLOADS_AT_ONCE)
@@ -46,6 +43,14 @@ def gather_wheels(packages: Iterable[Package], indexes: Sequence[str] = ()) -> d
         return dict(zip(wanted, pool.map(one, wanted), strict=True))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def sourced_wheel(package: Package) -> Path:
+    """Locking has put it in the cache."""
+    assert package.sourced
+    if not has_hash(path := shelved(package.hashes[0], package.sourced.filename), package.hashes[0]):
+        raise HostError(f"{package.sourced.filename} has gone from the cache; run again, which makes it anew")
+    return path
 
 
 def _download(package: Package, indexes: Sequence[str]) -> Path:
@@ -62,7 +67,9 @@ def _download(package: Package, indexes: Sequence[str]) -> Path:
         log.info("downloading %s", file.filename)
         index.download(file, path, indexes)
         if known_hash(path) in package.hashes:
-            return path if is_wheel else _build(package, path, indexes)
+            # Any other sdist may be so old that the build tools of its day no longer run.
+            day = file.uploaded[:10] if file.uploaded and package.name == FLASHINFER else None
+            return path if is_wheel else build_once(path, pin, indexes, day)
         path.unlink()
     raise HostError(
         f"no file of {pin} on the index has its locked hash; "
@@ -74,43 +81,3 @@ def _preference(filename: str) -> tuple[bool, int, bool]:
     """Every locked wheel suits the platform. As an installer does, take the most specific."""
     glibc = max(map(int, re.findall(r"manylinux_2_(\d+)", filename)), default=int("linux" in filename))
     return filename.endswith(".whl"), glibc, not re.search("-(abi3|none)-", filename)
-
-
-def _built_folder(package: Package) -> Path:
-    return paths.cache("built", key_of(package.hashes))
-
-
-def _build(package: Package, sdist: Path, indexes: Sequence[str]) -> Path:
-    """An offline host has no build tools, so the checked sdist is built here, once."""
-    pin, folder = f"{package.name} {package.version}", _built_folder(package)
-    with exclusive(folder), tempfile.TemporaryDirectory() as scratch:
-        if built := next(folder.glob("*.whl"), None):
-            return built
-        log.info("building a wheel of %s", pin)
-        # The sdist's own code runs, and has no use for a model hub's token.
-        variables = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "HUGGING"))}
-        variables.setdefault("UV_CACHE_DIR", str(paths.cache("uv")))
-        variables |= index.uv_environment(indexes) | {"SOURCE_DATE_EPOCH": ZIP_EPOCH}
-        command = [find_uv_bin(), "build", "--wheel", "--no-config", "--color=never", "--python", sys.executable]
-        try:
-            subprocess.run(
-                [*command, "--out-dir", scratch, str(sdist)],
-                cwd=scratch,
-                env=variables,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                errors="replace",
-                timeout=BUILD_SECONDS,
-                check=True,
-            )
-        except subprocess.SubprocessError as error:
-            said = error.stderr.strip()[-600:] if isinstance(error, subprocess.CalledProcessError) else "it timed out"
-            raise HostError(f"cannot build a wheel of {pin}: {index.scrub(said, indexes)}") from None
-        (wheel,) = Path(scratch).glob("*.whl")
-        if not wheel.name.endswith("-none-any.whl"):
-            raise InputError(
-                f"{pin} has no wheel for the lock's platform, and holds compiled code, which may not run on another "
-                "host; pin a release that has a wheel, or install it on the target and give --inventory"
-            )
-        place_copy(wheel, folder / wheel.name, known_hash(wheel))
-        return folder / wheel.name

@@ -1,0 +1,54 @@
+"""A recipe's packages as uv is given them: by version where an index has the wheel, and else by file."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+from packaging.version import Version
+
+from pinmatrix.building.recipe import Layer, Recipe
+from pinmatrix.locking.model import Package
+from pinmatrix.locking.verified import known_hash
+from pinmatrix.locking.wheels import gather_wheels
+from pinmatrix.upstream.companions import FLASHINFER
+from pinmatrix.upstream.layouts import FLASHINFER_WHEELS_FROM
+
+SOURCES = "sources"
+
+
+def link(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
+
+
+def by_file(recipe: Recipe, layer: Layer) -> list[Package]:
+    """Those whose wheel is made in the cache. A bundle has built its own of a release that is only source."""
+
+    def only_source(package: Package) -> bool:
+        return package.name == FLASHINFER and Version(package.version) < FLASHINFER_WHEELS_FROM
+
+    return [
+        package for package in layer.packages if package.sourced or (only_source(package) and not recipe.supply.wheels)
+    ]
+
+
+def requirements_in(recipe: Recipe, layers: Iterable[Layer], folder: Path, seen_as: str) -> str:
+    """A requirements file. The wheels that it names are put below ``folder``, which uv has at ``seen_as``."""
+    lines = []
+    for layer in layers:
+        wheels = gather_wheels(by_file(recipe, layer), recipe.indexes)
+        for package in layer.packages:
+            if package not in wheels:
+                lines.append(package.requirement)
+                continue
+            digest = package.hashes[0] if package.sourced else known_hash(wheels[package])
+            place = PurePosixPath(SOURCES, layer.name, digest[:16], wheels[package].name)
+            link(wheels[package], folder / place)
+            lines.append(f"{package.name} @ {Path(seen_as, place).as_uri()} --hash=sha256:{digest}")
+    return "".join(f"{line}\n" for line in lines)
