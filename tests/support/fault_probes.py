@@ -1,12 +1,17 @@
 """What the fault tests look at: outcomes, and what a run leaves behind."""
 
 import json
+import signal
+import subprocess
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from support.agent_cell import eventually
+
+TOKEN = "s3cret-t0ken-of-the-index"
 SERVING = 'vllm = ["0.26.0"]\nflashinfer = ["pinned"]\narch = ["hopper"]'
-KERNEL = '# /// pinmatrix\n# kernels = [{ generator = "gen_sampling_module", args = [] }]\n# ///\n'
+SHARING = "# /// pinmatrix\n# gpu_memory = 1\n# ///\n"
 
 
 def outcomes(cell):
@@ -32,7 +37,48 @@ def processes_with(text, part="environ"):
     return found
 
 
-def add_flashinfer(index, version, jit=None, **options):
-    """A release that no cache has seen, with the source of its ``flashinfer.jit``."""
-    files = {"flashinfer/__init__.py": f"# {uuid.uuid4()}\n"} | ({"flashinfer/jit.py": jit} if jit else {})
-    return index.add("flashinfer-python", version, files=files, requires=["torch", "ninja"], **options)
+def new_flashinfer(index):
+    """Publishes 0.6.13 with content that no cache has seen."""
+    files = {"flashinfer/__init__.py": f"# {uuid.uuid4()}\n"}
+    return index.add("flashinfer-python", "0.6.13", files=files, requires=["torch", "ninja"])
+
+
+class Gate:
+    """A repro that says when it has started, and ends when it is told to. Both go through the job's folder."""
+
+    script = "import os, time\nopen('waiting', 'w').close()\nwhile not os.path.exists('open'):\n    time.sleep(0.05)\n"
+
+    def __init__(self, cache):
+        self.jobs = cache / "jobs"
+
+    def reached(self):
+        """The folder in which the script waits."""
+        eventually(self._waiting)
+        return self._waiting()[0]
+
+    def _waiting(self):
+        return [
+            path.parent for path in self.jobs.glob("*/scratch/checks/*/waiting") if not path.with_name("open").exists()
+        ]
+
+    def open(self):
+        (self.reached() / "open").touch()
+
+
+@contextmanager
+def started(project, *args):
+    """The command in the background. Its ``said`` is a file with all that it has printed."""
+
+    def hear_interrupts():  # a shell starts background jobs with SIGINT ignored
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    said = project.folder.parent / f"said-{uuid.uuid4().hex}"
+    options = {"cwd": project.folder, "stderr": subprocess.STDOUT, "preexec_fn": hear_interrupts}
+    with said.open("w") as file, subprocess.Popen(project.argv(*args), stdout=file, **options) as process:
+        process.said = said
+        try:
+            yield process
+            process.wait(240)
+        finally:
+            process.kill()
+    assert "Traceback" not in said.read_text(), said.read_text()

@@ -132,6 +132,8 @@ def diagnose(log: str, code: int, default: str) -> Fault:
         return fault
     if code == -signal.SIGKILL or re.search(r"Failed core proc\(s\): \{[^}]*: -9\}", log):
         return host_fault("killed from outside, most likely because the host ran out of memory", retry=True)
+    if -code in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        return host_fault(f"{describe_exit(code)} from outside; see what ends processes on this host", retry=True)
     lines = [line for line in lines if not WRAPPER.search(line)]
     detail = next((line for pattern in TELLING_LINES for line in reversed(lines) if pattern.search(line)), "")
     message = ": ".join(filter(None, [describe_exit(code) if code or not detail else "", detail]))

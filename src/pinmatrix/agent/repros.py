@@ -20,6 +20,7 @@ from .workplace import Collected, Workplace
 
 DOES_NOT_APPLY = 77
 LONGEST_FIGURES = 16 * 1024
+DEEPEST_FIGURES = 20
 UNDER_TEST = ("flashinfer", "vllm", "torch")
 
 
@@ -61,11 +62,22 @@ def _finite(text: str) -> float | str:
     return float(text) if math.isfinite(float(text)) else text
 
 
+def _storable(value: Any, depth: int) -> Any:
+    """Python's JSON takes half of a surrogate pair, and any depth. The store's does not."""
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()
+    if depth < 0:
+        raise ValueError("nested too deeply")
+    if isinstance(value, dict):
+        return {_storable(key, depth): _storable(item, depth - 1) for key, item in value.items()}
+    return [_storable(item, depth - 1) for item in value] if isinstance(value, list) else value
+
+
 def read_figures(printed: str) -> dict[str, Any]:
     for line in reversed(printed.splitlines()):
         if line.startswith("{") and len(line) <= LONGEST_FIGURES:
             try:
-                return dict(json.loads(line, parse_float=_finite, parse_constant=_finite))
+                return dict(_storable(json.loads(line, parse_float=_finite, parse_constant=_finite), DEEPEST_FIGURES))
             except (ValueError, RecursionError):
                 continue
     return {}

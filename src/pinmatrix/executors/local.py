@@ -11,11 +11,12 @@ from dataclasses import replace
 from typing import TypeVar
 
 from pinmatrix import paths
-from pinmatrix.errors import HostError
+from pinmatrix.agent.faults import shorten
+from pinmatrix.errors import HostError, InputError
 from pinmatrix.executors.leases import lease
 from pinmatrix.files import key_of
 from pinmatrix.jobs.perform import perform, record_error, run_keys
-from pinmatrix.jobs.prepare import check_launch, prepare
+from pinmatrix.jobs.prepare import check_launch, prepare, remove_dead_jobs
 from pinmatrix.jobs.work import Work, ended_in_error, gpu_need, pending_checks
 from pinmatrix.matrix.arch import arch_name
 from pinmatrix.matrix.model import Cell, Checks
@@ -48,8 +49,10 @@ def in_parallel(function: Callable[[Work], Outcome], work: Sequence[Work], jobs:
                 processes.stopping.set()
                 pool.shutdown(cancel_futures=True)
                 raise
-    finally:
+    except Exception:
+        # Not after a signal, which may have kept the pool from knowing of a thread, or from waiting for it.
         processes.stopping.clear()
+        raise
 
 
 def _check_input(work: Work) -> None:
@@ -88,7 +91,7 @@ class LocalExecutor:
     def execute(self, work: Sequence[Work]) -> None:
         if not work:
             return
-        in_parallel(_check_input, work, self.jobs)
+        in_parallel(_check_input, [item for item in work if item.model and item.cell.variant.gpu_memory], self.jobs)
         sharing = [item for item in work if gpu_need(item.cell, item.cell.variant.checks).memory is not None]
         whole = [item for item in work if gpu_need(item.cell, item.cell.variant.checks).memory is None]
         at_once = min(_workers(self.jobs), len(sharing) + min(len(whole), len(self.gpus)))
@@ -99,10 +102,15 @@ class LocalExecutor:
         try:
             # A second run on these results waits, and then finds the cell's checks stored.
             with processes.exclusive(paths.cache("cells", key_of(str(work.folder.resolve())))):
+                remove_dead_jobs()
                 self._run(work, at_once)
-        except (HostError, OSError) as error:
-            log.warning("%s: %s", work.cell.id, error)
-            record_error(work, self.runtime.name, str(error))
+        except InputError:
+            raise
+        except Exception as error:  # one broken cell must not cost the others their night
+            expected = isinstance(error, HostError | OSError)
+            message = str(error) if expected else shorten(f"pinmatrix failed: {type(error).__name__}: {error}", 400)
+            log.warning("%s: %s", work.cell.id, message, exc_info=not expected)
+            record_error(work, self.runtime.name, message)
 
     def _run(self, work: Work, at_once: int) -> None:
         cell, gpus = work.cell, self._gpus(work.cell.arch)

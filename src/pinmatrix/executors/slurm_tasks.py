@@ -17,12 +17,11 @@ from pinmatrix.compat.stage import Host, check_environment
 from pinmatrix.errors import HostError, PinmatrixError
 from pinmatrix.executors.local import LocalExecutor
 from pinmatrix.executors.slurm_queue import node_starts
-from pinmatrix.files import sha256_of, write_atomic
+from pinmatrix.files import write_atomic
 from pinmatrix.jobs.perform import record_error, run_keys
 from pinmatrix.jobs.prepare import prepare
 from pinmatrix.jobs.work import Work, ended_in_error, pending_checks
 from pinmatrix.matrix.model import Checks
-from pinmatrix.matrix.plan import repro_path
 from pinmatrix.progress import log
 from pinmatrix.runtimes import processes
 from pinmatrix.runtimes.base import Runtime
@@ -51,16 +50,6 @@ def _note_gpu(sightings: Path, gpu: Gpu) -> None:
     with suppress(HostError, KeyError):
         node = os.environ["SLURMD_NODENAME"]
         write_atomic(sightings / f"{node}.json", json.dumps({"started": node_starts()[node], "gpu": asdict(gpu)}))
-
-
-def _check_files(work: Work) -> None:
-    """A job may wait for hours, and an edited file must not run under the key of the old one."""
-    checks = work.cell.variant.checks
-    files = {repro_path(work.plan, repro): repro.sha256 for repro in checks.repros}
-    files |= {work.plan.path.parent / item.path: item.sha256 for item in checks.prompts}
-    for file, digest in files.items():
-        if sha256_of(file) != digest:
-            raise HostError(f"{file.name} changed while the job was queued; run again")
 
 
 def _terminate(number: int, _frame: object) -> None:
@@ -117,7 +106,6 @@ class CellTask(_Task):
         fit = check_environment(work.cell, work.recipe.lock.versions, work.recipe.lock.python, host)
         if fit.state == "error" and fit.cause:
             raise HostError(fit.cause.message)
-        _check_files(work)
         if ended_in_error(work) and all_stored(work, self.runtime, gpu):
             work = replace(work, rerun=True)
         executor.execute([work])

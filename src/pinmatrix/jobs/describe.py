@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pinmatrix.agent import protocol
-from pinmatrix.errors import InputError
+from pinmatrix.errors import HostError, InputError
+from pinmatrix.files import sha256_of
 from pinmatrix.jobs.compilers import compilers_each
 from pinmatrix.jobs.prepare import Prepared, cache_mount, cell_variables, weights_in
 from pinmatrix.jobs.work import Work
 from pinmatrix.locking.assets import data_name
 from pinmatrix.matrix.model import Cell, Checks, Eval, Repro, ReproHeader
 from pinmatrix.matrix.plan import repro_path
+from pinmatrix.matrix.scripts import digest_as_confirmed
 from pinmatrix.runtimes.base import Mount, Runtime
 from pinmatrix.runtimes.gpus import Gpu
 from pinmatrix.upstream.knobs import translate
@@ -43,9 +45,12 @@ class _Mounts:
         self.all.append(mount)
         return self.runtime.view(mount)
 
-    def copy(self, check: str, file: Path) -> str:
+    def copy(self, check: str, file: Path, digest: str) -> str:
+        """A cell may wait for hours, and an edited file must not run under the key of the old one."""
         (self.folder / "inputs" / check).mkdir(parents=True)
-        shutil.copyfile(file, self.folder / "inputs" / check / file.name)
+        copied = shutil.copyfile(file, self.folder / "inputs" / check / file.name)
+        if digest not in (sha256_of(copied), digest_as_confirmed(copied.read_bytes())):
+            raise HostError(f"{file.name} changed while the job was queued; run again")
         return f"{self.job}/inputs/{check}/{file.name}"
 
 
@@ -129,13 +134,17 @@ def describe(
         "packages": work.recipe.lock.versions,
         "env": env,
         "eval_python": prepared.built.eval_python,
-        "repros": [_repro(r, mounts.copy(r.name, repro_path(work.plan, r))) for r in checks.repros if applies(r, cell)],
+        "repros": [
+            _repro(r, mounts.copy(r.name, repro_path(work.plan, r), r.sha256))
+            for r in checks.repros
+            if applies(r, cell)
+        ],
         "server": server,
         "evals": evals,
         "prompts": [
             {
                 "name": item.name,
-                "path": mounts.copy(item.name, work.plan.path.parent / item.path),
+                "path": mounts.copy(item.name, work.plan.path.parent / item.path, item.sha256),
                 "chat": item.chat,
                 "max_tokens": item.max_tokens,
             }

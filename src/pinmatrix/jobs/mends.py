@@ -11,7 +11,10 @@ MENDS = (
     (r"timed out|network timeout", "run again, or raise UV_HTTP_TIMEOUT"),
     (r"hash mismatch|invalid package format|failed to extract", "the file was served damaged; run again later"),
     (r"invalid peer certificate", "set SSL_CERT_FILE to your CA bundle"),
-    (r"cannot connect to the docker daemon|error during connect", "start the Docker engine, then run again"),
+    (
+        r"cannot connect to the docker daemon|error during connect|error waiting for container",
+        "see that the Docker engine is up, then run again",
+    ),
 )
 
 

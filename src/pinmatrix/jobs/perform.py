@@ -4,14 +4,9 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from datetime import datetime, timezone
-from pathlib import Path
 
-from pydantic import TypeAdapter
-
-from pinmatrix.agent.protocol import Result
 from pinmatrix.building.recipe import CELL
 from pinmatrix.errors import HostError
 from pinmatrix.files import key_of
@@ -20,6 +15,7 @@ from pinmatrix.jobs.describe import applies, describe
 from pinmatrix.jobs.mends import with_mend
 from pinmatrix.jobs.prepare import AGENT, Prepared, job_folder
 from pinmatrix.jobs.privacy import redactor
+from pinmatrix.jobs.tickets import Ticket, read_result, store_result, ticket_path, write_ticket
 from pinmatrix.jobs.work import Work
 from pinmatrix.matrix.model import Checks
 from pinmatrix.runtimes import processes
@@ -27,9 +23,6 @@ from pinmatrix.runtimes.base import Invocation, Runtime
 from pinmatrix.runtimes.gpus import Gpu
 from pinmatrix.store.folder import write_attempt
 from pinmatrix.store.records import Attempt, Cause, Observation, Observed, StoredAttempt
-from pinmatrix.upstream.logs import read_backends, unknown_variables
-
-OBSERVATIONS, OBSERVED = TypeAdapter(list[Observation]), TypeAdapter(Observed)
 
 
 def now() -> str:
@@ -56,22 +49,6 @@ def _not_applying(work: Work, checks: Checks) -> list[Observation]:
     ]
 
 
-def _read_result(out: Path, redact: Callable[[str], str]) -> Result | None:
-    try:
-        result: Result = json.loads(redact((out / "result.json").read_text()))
-    except (FileNotFoundError, ValueError):
-        return None
-    return result
-
-
-def _kept_files(out: Path, observations: Sequence[Observation], redact: Callable[[str], str]) -> list[Path]:
-    names = {name for seen in observations for name in (seen.log, seen.data) if name}
-    files = [file for file in sorted(out.iterdir()) if file.name in names and not file.is_symlink()]
-    for log in (file for file in files if file.suffix == ".log"):
-        log.write_text(redact(log.read_text(errors="replace")))
-    return files
-
-
 def perform(
     work: Work,
     checks: Checks,
@@ -91,37 +68,34 @@ def perform(
         argv = [built.python, "-m", AGENT, "job.json"]
         invocation = Invocation(argv, described.mounts, {"PINMATRIX_PARENT_PIPE": "1"}, gpus, described.network)
         command = runtime.command(built, invocation)
-        try:
-            reason = processes.run(command).reason
-        except processes.Stopped:
-            reason = "interrupted"
-        redact = redactor(described.mounts, [built.python, built.eval_python, work.recipe.supply.host_python])
-        result = _read_result(folder / "out", redact)
-        if result is None:
-            if processes.stopping.is_set():
-                raise processes.Stopped
-            raise HostError(f"the job did not start: {redact(reason)}")
-        found = OBSERVATIONS.validate_python(result["observations"]) + _not_applying(work, checks)
-        observations = [replace(o, spec=specs[o.name], key=keys[o.name], common=common.get(o.name, "")) for o in found]
-        files = _kept_files(folder / "out", observations, redact)
-        log = "".join(file.read_text() for file in files if file.name == "server.log")
-        observed = replace(
-            OBSERVED.validate_python({"runtime": runtime.name, **result["observed"]}),
+        observed = Observed(
+            runtime.name,
             from_host=work.recipe.from_host(CELL),
             image=built.image,
             base=built.base,
             mounts=command.mounts,
             cubins=work.plan.environment.cubins,
             model_revision=work.model.revision if work.model else None,
-            backends=read_backends(log),
-            ignored_variables=tuple(sorted({*described.ignored_variables, *unknown_variables(log)})),
+            ignored_variables=described.ignored_variables,
         )
-        phases = phases | result["phases"] | {"gpu_held": time.monotonic() - clock}
-        phases = {name: round(seconds, 1) for name, seconds in phases.items()}
-        attempt = Attempt(work.cell.id, started, observed, tuple(observations), phases)
-        stored = write_attempt(work.folder, attempt, files)
+        ticket = Ticket(
+            work.folder.absolute(),
+            Attempt(work.cell.id, started, observed, tuple(_not_applying(work, checks)), phases),
+            {name: {"spec": specs[name], "key": keys[name], "common": common.get(name, "")} for name in specs},
+            tuple(described.mounts),
+            (built.python, built.eval_python, work.recipe.supply.host_python),
+        )
+        write_ticket(folder, ticket)
+        try:
+            reason = ticket.redactor()(processes.run(command).reason)
+        except processes.Stopped:
+            reason = "interrupted"
+        if (result := read_result(folder, ticket)) is None:
+            ticket_path(folder).unlink()
+            raise processes.Stopped if processes.stopping.is_set() else HostError(f"the job did not start: {reason}")
+        stored = store_result(folder, ticket, result, {"gpu_held": time.monotonic() - clock})
     if processes.stopping.is_set():
         raise processes.Stopped
     if not result["finished"]:
-        raise HostError(f"the job was cut short: {redact(reason)}")
+        raise HostError(f"the job was cut short: {reason}")
     return stored

@@ -8,14 +8,19 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 from pinmatrix import agent, paths
+from pinmatrix.agent.children import LONGEST_COMPILE
 from pinmatrix.building.kernels import KernelStore, module_id, wanted_modules
+from pinmatrix.errors import HostError
 from pinmatrix.jobs.compilers import turn_to_compile
+from pinmatrix.jobs.tickets import salvage, ticket_path
 from pinmatrix.jobs.work import Work
 from pinmatrix.locking.assets import data_of
 from pinmatrix.locking.fetch import fetch_data, fetch_model, model_folder
+from pinmatrix.locking.model import Asset
 from pinmatrix.matrix.model import KernelModule
 from pinmatrix.progress import log, step
 from pinmatrix.runtimes import processes
@@ -36,14 +41,15 @@ class Prepared:
 
 
 def remove_dead_jobs() -> None:
-    """Remove the folders that a killed run left behind."""
+    """Store what the jobs of a killed run had finished, and remove their folders."""
     root = paths.cache("jobs")
-    if not root.is_dir():
+    if not any(root.glob("*")):
         return
     with processes.exclusive(root):
         for left in root.iterdir():
-            with suppress(OSError), (left / ".held").open("a") as file:
+            with suppress(HostError, OSError), (left / ".held").open("a") as file:
                 if processes.try_lock(file):
+                    salvage(left)
                     shutil.rmtree(left, ignore_errors=True)
 
 
@@ -65,7 +71,8 @@ def job_folder() -> Iterator[Path]:
             yield folder
     finally:
         with held, processes.exclusive(root, interruptible=False):
-            shutil.rmtree(folder, ignore_errors=True)
+            if not ticket_path(folder).exists():  # else its results are not stored yet, and a later run does that
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def cell_variables(work: Work, home: str, caches: str, compilers: int) -> dict[str, str]:
@@ -111,7 +118,8 @@ def _compile(work: Work, runtime: Runtime, built: Built, store: KernelStore, mod
         argv = [built.python, "-m", f"{AGENT}.kernels", "modules.json", runtime.view(out), work.recipe.toolkit]
         env = cell_variables(work, f"{runtime.view(job)}/scratch", runtime.view(caches), compilers)
         argv = processes.kept(argv, built.python, f"{AGENT}/keeper.py")
-        finished = processes.run(runtime.command(built, Invocation(argv, [job, out, caches], env)))
+        command = runtime.command(built, Invocation(argv, [job, out, caches], env))
+        finished = processes.run(command, LONGEST_COMPILE * len(modules), title)
     if finished.code:
         log.info("%s: kernels will be compiled on first use: %s", work.cell.id, finished.reason)
 
@@ -138,13 +146,17 @@ def compiled(work: Work) -> Observation | None:
     return _store(work).observation(_modules(work))
 
 
+def _model(work: Work, asset: Asset) -> Path:
+    return processes.abandonable(partial(fetch_model, work.plan, asset))
+
+
 @processes.using_cache()
 def build_environment(work: Work, runtime: Runtime, *, kernels: bool = True) -> Built:
     """Install the lock, and put into it the kernels that are compiled or can be."""
     store = _store(work)
     if kernels and runtime.takes_kernels:
         if work.model:
-            fetch_model(work.plan, work.model)  # its config says which modules are needed
+            _model(work, work.model)  # its config says which modules are needed
         if store.missing(_modules(work)):
             built = runtime.build(work.recipe, store.libraries())
             with processes.exclusive(store.folder):
@@ -161,13 +173,16 @@ def weights_in(model: Path) -> float:
 def check_launch(work: Work) -> None:
     """Raises InputError if the model does not fit the variant's ``gpu_memory``, which takes its files to know."""
     if work.model and work.cell.vllm and work.cell.variant.gpu_memory:
-        translate(work.cell.variant, work.cell.vllm.release, weights=weights_in(fetch_model(work.plan, work.model)))
+        translate(work.cell.variant, work.cell.vllm.release, weights=weights_in(_model(work, work.model)))
 
 
 def prepare(work: Work, runtime: Runtime, *, kernels: bool = True) -> Prepared:
     check_launch(work)
     folders = {name: folder for name, folder in data_of(work.cell) if folder}
-    data = {name: fetch_data(work.plan, asset, folders.get(name)) for name, asset in work.data.items()}
-    model = fetch_model(work.plan, work.model) if work.model else None
-    adapters = {name: fetch_model(work.plan, asset) for name, asset in work.adapters.items()}
+    data = {
+        name: processes.abandonable(partial(fetch_data, work.plan, asset, folders.get(name)))
+        for name, asset in work.data.items()
+    }
+    model = _model(work, work.model) if work.model else None
+    adapters = {name: _model(work, asset) for name, asset in work.adapters.items()}
     return Prepared(build_environment(work, runtime, kernels=kernels), model, adapters, data)

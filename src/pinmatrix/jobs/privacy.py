@@ -13,6 +13,7 @@ from pinmatrix import paths
 from pinmatrix.runtimes.base import Mount
 
 SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSWORD|API_KEY|CREDENTIAL", re.IGNORECASE)
+LOGIN = r"""(?<=://)[^\s/@"'\\]{1,500}(?=@)"""  # in an address, such as a proxy's
 
 
 def redactor(mounts: Iterable[Mount] = (), pythons: Iterable[str | None] = ()) -> Callable[[str], str]:
@@ -21,10 +22,11 @@ def redactor(mounts: Iterable[Mount] = (), pythons: Iterable[str | None] = ()) -
     places |= {str(Path(python).parent.parent): "/venv" for python in pythons if python}
     places |= {str(mount.source): mount.target for mount in mounts}
     words = {place: seen for place, seen in places.items() if place not in ("/", "/usr", "/usr/local", ".")}
-    words |= {value: "***" for name, value in os.environ.items() if SECRET_NAME.search(name) and len(value) >= 8}
+    secrets = [value for name, value in os.environ.items() if SECRET_NAME.search(name) and len(value) >= 8]
+    hidden = re.compile("|".join([*map(re.escape, sorted(secrets, key=len, reverse=True)), LOGIN]))
     host = socket.gethostname()
     if len(host) >= 5 and not host.isalpha():  # a name that is a plain word would take other text with it
         words[host] = "HOST"
     choices = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
     pattern = re.compile(rf"(?<![\w/])(?:{choices})(?![\w-])")
-    return lambda text: pattern.sub(lambda found: words[found[0]], text)
+    return lambda text: pattern.sub(lambda found: words[found[0]], hidden.sub("***", text))

@@ -7,7 +7,6 @@ import os
 import shlex
 import shutil
 import subprocess
-import tempfile
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
@@ -69,23 +68,27 @@ def inspect_image(reference: str) -> dict[str, Any] | None:
     return found
 
 
-def _write_secrets(recipe: Recipe, folder: Path) -> list[str]:
-    """The index settings and CA bundle reach the install steps alone, and no layer."""
+def _secrets(recipe: Recipe) -> tuple[list[str], dict[str, str]]:
+    """Flags and variables by which the index settings and CA bundle reach the install steps alone, and no file."""
     settings = uv_environment(recipe.indexes)
-    flags = []
+    flags = ["--secret=id=index,env=PINMATRIX_INDEX_SETTINGS"]
     bundle = settings.pop("SSL_CERT_FILE", None) or os.environ.get("SSL_CERT_FILE")
     if bundle and Path(bundle).is_file():
-        shutil.copyfile(bundle, folder / "ca")
         settings["SSL_CERT_FILE"] = "/run/secrets/ca"
-        flags.append(f"--secret=id=ca,src={folder / 'ca'}")
+        flags.append(f"--secret=id=ca,{_field('src', Path(bundle).absolute())}")
     settings = {k: v for k, v in os.environ.items() if k.lower().endswith("_proxy") and k.isidentifier()} | settings
-    (folder / "index").write_text("".join(f"export {name}={shlex.quote(value)}\n" for name, value in settings.items()))
-    return [*flags, f"--secret=id=index,src={folder / 'index'}"]
+    script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in settings.items())
+    return flags, {"PINMATRIX_INDEX_SETTINGS": script}
+
+
+def _field(name: str, path: Path) -> str:
+    """Docker reads a flag's fields as CSV."""
+    return '"{}"'.format(f"{name}={path}".replace('"', '""'))
 
 
 def _mount_flag(mount: Mount) -> str:
-    source = f"source={mount.source}".replace('"', '""')
-    return f'--mount=type=bind,"{source}",target={mount.target}' + ("" if mount.writable else ",readonly")
+    fields = ["type=bind", _field("source", mount.source), _field("target", Path(mount.target))]
+    return "--mount=" + ",".join(fields if mount.writable else [*fields, "readonly"])
 
 
 def _tag(recipe: Recipe, contents: str) -> str:
@@ -183,14 +186,16 @@ class DockerRuntime:
 
     def _build(self, recipe: Recipe, kernels: Sequence[Path], tag: str) -> None:
         # The context is on the cache's file system, so that wheels are linked into it and not copied.
-        with (
-            tempfile.TemporaryDirectory(dir=paths.cache("images")) as context,
-            tempfile.TemporaryDirectory() as secrets,
-        ):
-            write_context(recipe, kernels, Path(context))
-            online = ["--network=host", *_write_secrets(recipe, Path(secrets))] if not recipe.supply.wheels else []
-            argv = ["docker", "build", "--progress=plain", f"--tag={tag}", *(online or ["--network=none"]), context]
-            must(Command(argv, os.environ | {"DOCKER_BUILDKIT": "1"}), "docker build")
+        context = paths.cache("images", f"{key_of(tag)}.context")
+        shutil.rmtree(context, ignore_errors=True)  # a killed build's
+        try:
+            write_context(recipe, kernels, context)
+            flags, secrets = ([], {}) if recipe.supply.wheels else _secrets(recipe)
+            network = "none" if recipe.supply.wheels else "host"
+            argv = ["docker", "build", "--progress=plain", f"--tag={tag}", f"--network={network}", *flags, str(context)]
+            must(Command(argv, os.environ | secrets | {"DOCKER_BUILDKIT": "1"}), "docker build")
+        finally:
+            shutil.rmtree(context, ignore_errors=True)
 
     def view(self, mount: Mount) -> str:
         return mount.target

@@ -12,10 +12,11 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from pinmatrix import paths
 from pinmatrix.agent import keeper
@@ -25,6 +26,9 @@ from pinmatrix.runtimes.base import Command
 
 GRACE_SECONDS = 15
 KEPT_BYTES = 64 * 1024
+LONGEST_STEP = 6 * 3600.0  # of an install, a pull or an image's build
+
+Value = TypeVar("Value")
 
 stopping = threading.Event()
 
@@ -84,6 +88,23 @@ def pause() -> None:
         raise Stopped
 
 
+def abandonable(function: Callable[[], Value]) -> Value:
+    """Call what cannot be interrupted, such as a download, so that an interruption need not wait for it."""
+    future: Future[Value] = Future()
+
+    def call() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=call, daemon=True).start()
+    while not wait([future], 0.2).done:
+        if stopping.is_set():
+            raise Stopped
+    return future.result()
+
+
 def _end(process: subprocess.Popen[bytes], command: Command) -> None:
     for sign in (signal.SIGTERM, signal.SIGKILL):
         with contextlib.suppress(ProcessLookupError):
@@ -92,10 +113,11 @@ def _end(process: subprocess.Popen[bytes], command: Command) -> None:
             process.wait(GRACE_SECONDS)
             break
     if command.cleanup:
-        subprocess.run(command.cleanup, env=command.env, capture_output=True, check=False)
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):  # the engine may be what hangs
+            subprocess.run(command.cleanup, env=command.env, capture_output=True, timeout=GRACE_SECONDS, check=False)
 
 
-def run(command: Command, timeout: float | None = None) -> Finished:
+def run(command: Command, timeout: float | None = None, doing: str = "the job") -> Finished:
     """Run to the end. The process's standard input is a pipe that closes if pinmatrix dies, however it dies."""
     if stopping.is_set():
         raise Stopped
@@ -115,7 +137,7 @@ def run(command: Command, timeout: float | None = None) -> Finished:
             raise HostError(f"cannot start {os.path.basename(command.argv[0])}: {error.strerror}") from None
         with process:
             try:
-                _wait(process, deadline, os.path.basename(command.argv[0]))
+                _wait(process, deadline, doing)
             except BaseException:
                 _end(process, command)
                 raise
@@ -123,10 +145,10 @@ def run(command: Command, timeout: float | None = None) -> Finished:
         return Finished(process.returncode, output.read().decode(errors="replace"))
 
 
-def _wait(process: subprocess.Popen[bytes], deadline: float | None, name: str) -> None:
+def _wait(process: subprocess.Popen[bytes], deadline: float | None, doing: str) -> None:
     while not stopping.is_set():
         if deadline is not None and time.monotonic() > deadline:
-            raise HostError(f"{name} did not finish in time")
+            raise HostError(f"{doing} did not finish in time; run again")
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(0.2)
             return
@@ -138,9 +160,9 @@ def kept(argv: Sequence[str], python: str = sys.executable, script: str = keeper
     return [python, "-I", "-S", script, "0", *argv]
 
 
-def must(command: Command, doing: str, timeout: float | None = None) -> str:
+def must(command: Command, doing: str, timeout: float = LONGEST_STEP) -> str:
     """Run a tool of the host, whose failure is the host's."""
-    finished = run(replace(command, argv=kept(command.argv)), timeout)
+    finished = run(replace(command, argv=kept(command.argv)), timeout, doing)
     if finished.code:
         raise HostError(f"{doing} failed: {finished.reason}")
     return finished.output
