@@ -17,6 +17,7 @@ from pinmatrix.executors.leases import lease
 from pinmatrix.files import key_of
 from pinmatrix.jobs.perform import perform, record_error, run_keys
 from pinmatrix.jobs.prepare import check_launch, prepare, remove_dead_jobs
+from pinmatrix.jobs.sharing import execute_sharing
 from pinmatrix.jobs.work import Work, ended_in_error, gpu_need, pending_checks
 from pinmatrix.matrix.arch import arch_name
 from pinmatrix.matrix.model import Cell, Checks
@@ -89,6 +90,9 @@ class LocalExecutor:
         return None
 
     def execute(self, work: Sequence[Work]) -> None:
+        execute_sharing(work, self.runtime, lambda arch: self._gpus(arch)[:1], self._execute)
+
+    def _execute(self, work: Sequence[Work]) -> None:
         if not work:
             return
         in_parallel(_check_input, [item for item in work if item.model and item.cell.variant.gpu_memory], self.jobs)

@@ -21,6 +21,7 @@ from pinmatrix.executors import slurm_queue as queue
 from pinmatrix.executors.slurm_settings import Cluster
 from pinmatrix.executors.slurm_tasks import BuildTask, CellTask, all_stored, known_gpus
 from pinmatrix.files import key_of, write_atomic
+from pinmatrix.jobs.sharing import execute_sharing
 from pinmatrix.jobs.work import Work, ended_in_error, gpu_need
 from pinmatrix.matrix.arch import arch_name
 from pinmatrix.matrix.model import Cell
@@ -72,6 +73,12 @@ class SlurmExecutor:
         return Cause("no-gpu", f"the Slurm settings have no arch.{arch_name(cell.arch) or cell.arch}")
 
     def execute(self, work: Sequence[Work]) -> None:
+        def gpus(arch: str) -> list[Gpu]:
+            return known_gpus(self._sightings(arch), queue.node_starts())
+
+        execute_sharing(work, self.runtime, gpus, self._execute)
+
+    def _execute(self, work: Sequence[Work]) -> None:
         queued: list[Queued] = []
         try:
             with exclusive(paths.cache("slurm", "submit")):

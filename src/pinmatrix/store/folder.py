@@ -42,10 +42,11 @@ def _why_unreadable(content: bytes) -> str:
     return "it is not a pinmatrix record"
 
 
-def _load(path: Path, kind: type[Record]) -> Record | None:
+def _load(path: str | Path, kind: type[Record]) -> Record | None:
     """A file that cannot be read is named and passed over, so that the rest still report."""
     try:
-        content = path.read_bytes()
+        with open(path, "rb", buffering=0) as file:
+            content = file.read()
     except OSError as error:
         log.warning("left out %s: %s", path, error.strerror)
         return None
@@ -64,7 +65,7 @@ def _stays_inside(record: Attempt | CellPlan) -> bool:
     if isinstance(record, CellPlan):
         return record.environment is None or bool(re.fullmatch(r"\.\./environments/\w+", record.environment))
     names = [name for o in record.observations for name in (o.log, o.data) if name]
-    return all(Path(name).name == name != ".." for name in names)
+    return all("/" not in name and "\0" not in name and name not in (".", "..") for name in names)
 
 
 @contextmanager
@@ -132,10 +133,9 @@ def read_attempts(folder: Path) -> list[StoredAttempt]:
     """A cell's attempts, oldest first."""
     found = []
     for entry in os.scandir(folder) if folder.is_dir() else ():
-        path = Path(entry.path)
-        if entry.is_dir() and not entry.name.startswith(".") and (attempt := _load(path / ATTEMPT, Attempt)):
-            found.append(StoredAttempt(attempt, path))
-    return sorted(found, key=_age)
+        if entry.is_dir() and entry.name[0] != "." and (attempt := _load(f"{entry.path}/{ATTEMPT}", Attempt)):
+            found.append(StoredAttempt(attempt, folder / entry.name))
+    return sorted(found, key=_age) if len(found) > 1 else found
 
 
 def _age(stored: StoredAttempt) -> tuple[str, str]:
@@ -166,7 +166,7 @@ def read_cells(roots: Iterable[Path]) -> list[StoredCell]:
         if not root.is_dir():
             raise InputError(f"{root} is not a folder of results")
         for folder in _cell_folders(root):
-            if plan := _load(folder / PLAN, CellPlan):
+            if plan := _load(f"{folder}/{PLAN}", CellPlan):
                 cell = StoredCell(plan, folder, tuple(read_attempts(folder)))
                 key = plan.cell.matrix, plan.cell.id
                 cells[key] = _merge(cells[key], cell) if key in cells else cell
