@@ -11,6 +11,7 @@ MENDS = (
     (r"timed out|network timeout", "run again, or raise UV_HTTP_TIMEOUT"),
     (r"hash mismatch|invalid package format|failed to extract", "the file was served damaged; run again later"),
     (r"invalid peer certificate", "set SSL_CERT_FILE to your CA bundle"),
+    (r"error sending request", "check the network and the index's address"),
     (
         r"cannot connect to the docker daemon|error during connect|error waiting for container",
         "see that the Docker engine is up, then run again",

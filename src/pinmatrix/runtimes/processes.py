@@ -48,8 +48,9 @@ class Finished:
         lines = [re.sub(r"^#\d+ [\d.]+ ", "", line).strip() for line in self.output.splitlines()]
         lines = [line for line in lines if line]
         start = next((i for i, line in enumerate(lines) if re.match(r"error\b|\u00d7", line)), max(len(lines) - 1, 0))
-        text = " ".join(lines[start : start + 4])[:400] or f"exit code {self.code}"
-        return scrub(text)
+        root = [line for line in lines[start + 4 :] if re.match(r"cause:|Caused by:|\u2570", line)][-1:]
+        text = " ".join([scrub(" ".join(lines[start : start + 4]))[:400], *(scrub(line)[:200] for line in root)])
+        return text or f"exit code {self.code}"
 
 
 @contextlib.contextmanager
