@@ -14,6 +14,7 @@ from pathlib import Path
 from pinmatrix import agent, paths
 from pinmatrix.agent.children import LONGEST_COMPILE
 from pinmatrix.building.kernels import KernelStore, module_id, wanted_modules
+from pinmatrix.building.learning import learnt_modules
 from pinmatrix.errors import HostError
 from pinmatrix.jobs.compilers import turn_to_compile
 from pinmatrix.jobs.tickets import salvage, ticket_path
@@ -25,6 +26,7 @@ from pinmatrix.matrix.model import KernelModule
 from pinmatrix.progress import log, step
 from pinmatrix.runtimes import processes
 from pinmatrix.runtimes.base import Built, Invocation, Mount, Runtime
+from pinmatrix.store.folder import read_attempts
 from pinmatrix.store.records import Observation
 from pinmatrix.upstream.knobs import asked_backends, translate
 
@@ -157,10 +159,13 @@ def build_environment(work: Work, runtime: Runtime, *, kernels: bool = True) -> 
     if kernels and runtime.takes_kernels:
         if work.model:
             _model(work, work.model)  # its config says which modules are needed
-        if store.missing(_modules(work)):
+        # Learnt modules are no part of the compile check, which must not depend on what has run.
+        learnt = learnt_modules(work.cell, work.specs, read_attempts(work.folder))
+        modules = list(dict.fromkeys([*_modules(work), *learnt]))
+        if store.missing(modules):
             built = runtime.build(work.recipe, store.libraries())
             with processes.exclusive(store.folder):
-                if missing := store.missing(_modules(work)):
+                if missing := store.missing(modules):
                     _compile(work, runtime, built, store, missing)
     return runtime.build(work.recipe, store.libraries())
 

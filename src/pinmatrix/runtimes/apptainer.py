@@ -17,6 +17,7 @@ from uv import find_uv_bin
 from pinmatrix import paths
 from pinmatrix.agent import adopt
 from pinmatrix.building.recipe import CELL, Recipe
+from pinmatrix.building.requirements import requirements_in
 from pinmatrix.files import key_of, write_atomic
 from pinmatrix.index import uv_environment
 from pinmatrix.progress import step
@@ -97,8 +98,8 @@ def _install(recipe: Recipe, venv: str, root: Root, folder: Path) -> None:
 
     python = recipe.locks[venv].python
     run(f"finding Python {python}", uv, "venv", "--no-project", "--python", python, f"{here}/venv")
-    requirements = "".join(layer.requirements for layer in recipe.layers if layer.venv == venv)
-    (folder / "requirements.txt").write_text(requirements)
+    layers = [layer for layer in recipe.layers if layer.venv == venv]
+    (folder / "requirements.txt").write_text(requirements_in(recipe, layers, folder, here))
     sync = [uv, "pip", "sync", f"--python={here}/venv", "--require-hashes", "--compile-bytecode", *source]
     run("installing the lock", *sync, "--allow-empty-requirements", f"{here}/requirements.txt")
     if (pins := recipe.from_host(venv)) and (host_python := recipe.supply.host_python):

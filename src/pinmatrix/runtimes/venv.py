@@ -16,6 +16,7 @@ from uv import find_uv_bin
 from pinmatrix import paths
 from pinmatrix.agent import adopt
 from pinmatrix.building.recipe import CELL, LM_EVAL, Recipe
+from pinmatrix.building.requirements import requirements_in
 from pinmatrix.index import uv_environment
 from pinmatrix.progress import step
 from pinmatrix.runtimes.base import Built, Command, Invocation, Mount
@@ -55,7 +56,8 @@ def _install(recipe: Recipe, venv: str, folder: Path) -> None:
     python = supply.host_python if supply.host_python and supply.from_host else recipe.locks[venv].python
     must(Command([*uv, "venv", "--no-project", "--python", python, str(folder)], env), f"finding Python {python}")
     requirements = folder / "requirements.txt"
-    requirements.write_text("".join(layer.requirements for layer in recipe.layers if layer.venv == venv))
+    layers = [layer for layer in recipe.layers if layer.venv == venv]
+    requirements.write_text(requirements_in(recipe, layers, folder, str(folder)))
     sync = [*uv, "pip", "sync", "--python", str(folder), "--require-hashes", "--compile-bytecode", *source]
     must(Command([*sync, "--allow-empty-requirements", str(requirements)], env, folder), "installing the lock")
     if pins := recipe.from_host(venv):
