@@ -73,6 +73,10 @@ class Readings:
         return replace(verdict, plan=replace(verdict.plan, packages=lock.versions, overrides=lock.overrides))
 
 
+def _jobs(work: Work) -> int:
+    return sum(not stored.attempt.shared_from for stored in read_attempts(work.folder))
+
+
 class _Once:
     """Even with ``--rerun``, a baseline runs once, however many versions are compared with it."""
 
@@ -89,10 +93,10 @@ class _Once:
 
     def execute(self, work: Sequence[Work]) -> None:
         work = [replace(item, rerun=False) if item.cell.id in self._given else item for item in work]
-        before = {item.cell.id: len(read_attempts(item.folder)) for item in work}
+        before = {item.cell.id: _jobs(item) for item in work}
         self._given.update(before)
         self._executor.execute(work)
-        self.ran.update(item.cell.id for item in work if len(read_attempts(item.folder)) > before[item.cell.id])
+        self.ran.update(item.cell.id for item in work if _jobs(item) > before[item.cell.id])
 
 
 class Runs:
