@@ -6,15 +6,15 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support.api_sources import publish
+from support.api_sources import publish, vllm_files
 from support.local_index import LocalIndex
 from support.loopback_slurm import ON_SLURM
+from support.own_sources import commit_wheels
 from support.stand_in_host import ADDS, FLASHINFER, VLLM_START_UP
 
 from pinmatrix.bundling import tool
 from pinmatrix.cli import main
 from pinmatrix.executors.local import LocalExecutor
-from pinmatrix.store.folder import read_plan
 
 TWO = 'flashinfer = ["0.6.6", "0.6.14"]\narch = ["hopper"]'
 
@@ -89,7 +89,7 @@ def test_a_fix_is_found_from_stored_results_across_an_interruption(project, inde
     command("run", code=1)
     cells = command("report", "pinmatrix-results", "--format", "json", code=1)["cells"]
     assert [cell["matrix"] for cell in cells] == ["small"] * 2 + ["small-bisect-adds"] * 5
-    rerun = read_plan(project.folder / "pinmatrix-results/small-bisect-adds/fi0.6.7-sm90-default").command
+    (rerun,) = (cell["rerun"] for cell in cells if cell["flashinfer"] == "0.6.7")
     assert "1 of 1 version tested, in 1 new run." in command(*shlex.split(rerun)[1:], code=1)
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
@@ -147,16 +147,35 @@ def test_a_version_is_tested_on_slurm(project, slurm, command):
     assert slurm.jobs(partition="gpu")
 
 
-def test_the_api_check_needs_no_matrix_and_no_gpu(command, tmp_path, monkeypatch):
+@pytest.fixture
+def releases(tmp_path, monkeypatch):
     monkeypatch.setenv("PINMATRIX_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with LocalIndex() as index:
         publish(index)
         index.use(monkeypatch)
-        bisect = ("bisect", "--vllm", "0.26.0", "--flashinfer", "0.6.6..latest", "--json")
-        assert command(*bisect, code=1)["status"] == "no-change"
-        result = command(*bisect, "--scan", code=1)
+        yield
+
+
+def test_the_api_check_needs_no_matrix_and_no_gpu(releases, command, tmp_path):
+    bisect = ("bisect", "--vllm", "0.26.0", "--flashinfer", "0.6.6..latest", "--json")
+    assert command(*bisect, code=1)["status"] == "no-change"
+    result = command(*bisect, "--scan", code=1)
     assert ends(result) == [("fix", "0.6.6", "0.6.7"), ("break", "0.6.14", "0.7.0")]
     assert result["changes"][0]["differences"] == ["flashinfer-python 0.6.6 -> 0.6.7"]
     assert {cell["status"] for cell in result["cells"]} == {"fail", "not-run"}
     assert not (tmp_path / "cache/envs").exists()
+
+
+def test_over_commits_one_with_no_wheel_is_stepped_over(releases, command, tmp_path, monkeypatch):
+    commits = [digit * 40 for digit in "e1c3a"]
+    with commit_wheels(tmp_path / "wheels", monkeypatch) as wheels:
+        for number, arguments in ((0, ""), (1, "cache=1"), (3, "cache=1"), (4, "cache=1")):
+            version = f"0.24.1.dev{number}+g{commits[number][:9]}"
+            wheels.add(commits[number], version, files=vllm_files(arguments))
+        result = command("bisect", "--vllm", "\n".join(commits), "--flashinfer", "0.6.6", "--json", code=1)
+        assert (result["status"], ends(result)) == ("found", [("break", "geeeeeeeee", "g111111111")])
+        assert result["changes"][0]["differences"] == ["vllm 0.24.1.dev0+geeeeeeeee -> 0.24.1.dev1+g111111111"]
+        assert [each["status"] for each in result["tested"]] == ["pass", "fail", "error", "fail"]
+        (rerun,) = (cell["rerun"] for cell in result["cells"] if cell["vllm"] == "g111111111")
+        assert "with vLLM g111111111" in command(*shlex.split(rerun)[1:], code=1)

@@ -16,7 +16,7 @@ from pinmatrix.matrix.hints import suggest
 from pinmatrix.matrix.model import Plan
 from pinmatrix.matrix.plan import freeze_versions, load_plan
 from pinmatrix.matrix.schema import SCHEMA, AxesTable, MatrixFile
-from pinmatrix.matrix.specs import PINNED
+from pinmatrix.matrix.specs import LATEST, PINNED
 from pinmatrix.matrix.version_table import VersionTable
 
 API = "api"
@@ -83,7 +83,7 @@ def made_plan(wanted: Sequence[Wanted], arch: str, check: str | None) -> Plan:
     path = paths.cache("bisect", key_of(text), f"{MADE}.toml")
     write_atomic(path, text)
     try:
-        freeze_versions(path, refresh=True)
+        freeze_versions(path, refresh=any(each.spec or LATEST in each.names for each in wanted))
         return load_plan(path)
     except InputError as error:  # the user never saw this file, so its line numbers mean nothing
         raise InputError(str(error).removeprefix(f"{path}:").lstrip("0123456789: ")) from None

@@ -49,7 +49,7 @@ class Trials(Protocol):
 
 @dataclass
 class Readings:
-    """The api check, for which nothing is locked or installed."""
+    """The api check, for which nothing is installed. Only a source other than a release is locked first."""
 
     results: Path
     ran: set[str] = field(default_factory=set)
@@ -59,7 +59,9 @@ class Readings:
 
     def test(self, line: Line, positions: Sequence[int]) -> list[CellVerdict]:
         cells = line.needs(positions)
-        api = check_api(cells, line.plan.environment)
+        unreleased = [cell for cell in cells if not cell.released]
+        locks = lock_cells(line.plan, unreleased).pairs if unreleased else {}
+        api = check_api(cells, line.plan.environment, {pair: lock for pair, lock in locks.items() if lock.packages})
         surveyed = [Surveyed(cell, (api[cell.id],), held=ONLY_READ) for cell in cells]
         return judge(store_plans(line.plan, surveyed, self.results))
 
