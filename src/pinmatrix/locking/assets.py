@@ -138,6 +138,8 @@ def _read(path: Path, *, forgiving: bool) -> PinnedAssets:
         document = json.loads(path.read_bytes())
         if document["schema"] > SCHEMA:
             raise InputError(f"{path} was written by a newer pinmatrix; upgrade pinmatrix")
+        if not all(isinstance(e["asked"], str | None) for e in document["models"]):
+            raise ValueError
         return PinnedAssets(
             {(e["name"], e["asked"]): _asset(e["name"], e["revision"], e["files"]) for e in document["models"]},
             {e["name"]: _asset(e["name"], e["revision"], e["files"]) for e in document["data"]},
@@ -149,6 +151,8 @@ def _read(path: Path, *, forgiving: bool) -> PinnedAssets:
 
 
 def _asset(name: str, revision: str | None, files: dict[str, str]) -> Asset:
+    if not (isinstance(name, str) and isinstance(revision, str | None)):
+        raise ValueError(name)
     # The names become paths in the cache.
     if not files or not all(
         re.fullmatch(r"[^./][^/]*", f) and re.fullmatch("[0-9a-f]{64}", h) for f, h in files.items()
