@@ -2,6 +2,7 @@
 
 The results are invented. Every cell has a server, two repros and all 1,319 GSM8K answers, and all but 200 are compared
 with a baseline; one in ten fails a repro. Each command is a new process, and nothing is cached between them.
+A last run, on 200 cells, shows what attempts without a summary cost.
 """
 
 from __future__ import annotations
@@ -110,15 +111,17 @@ def measure(folder: Path, command: str, expected: int) -> dict[str, float]:
 
 def main() -> None:
     rows = []
-    for cells in (1_000, 10_000):
+    reports = ["report results", *(f"report results --format {format}" for format in ("md", "json", "html"))]
+    for cells, summaries in ((1_000, True), (10_000, True), (200, False)):
         with tempfile.TemporaryDirectory() as name:
             with ProcessPoolExecutor(1) as writer:  # a command's peak memory would count this process's too
                 writer.submit(write_results, Path(name), cells).result()
-            reports = ["report results", *(f"report results --format {format}" for format in ("md", "json", "html"))]
-            for command, expected in (("plan speed.toml", 0), *((report, 1) for report in reports)):
-                row = {"command": command, "cells": cells, **measure(Path(name), command, expected)}
-                print(row, file=sys.stderr)
-                rows.append(row)
+            for summary in [] if summaries else list(Path(name).rglob(f"*{SUFFIX}")):
+                summary.unlink()
+            for command in ["plan speed.toml", *reports] if summaries else reports[:1]:
+                figures = measure(Path(name), command, expected=int(command in reports))
+                rows.append({"command": command, "cells": cells, "summaries": summaries, **figures})
+                print(rows[-1], file=sys.stderr)
     host = {"python": platform.python_version(), "machine": platform.machine(), "cores": os.cpu_count()}
     Path(__file__).with_suffix(".json").write_text(json.dumps({"schema": 1, **host, "runs": rows}, indent=1) + "\n")
 

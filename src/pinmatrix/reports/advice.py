@@ -61,7 +61,7 @@ def _uses_flashinfer(verdict: CellVerdict) -> bool:
 def _stand(cells: Sequence[CellVerdict]) -> tuple[Standing, CellVerdict]:
     """A run outweighs a static check, and a failure on another attention backend does not rule the pair out."""
     # A pass that is shared from another cell never installed this vLLM, and is only a hint.
-    passed = [cell for cell in cells if cell.status == "pass" and "shared" not in marks.cell_entry(cell).caveats]
+    passed = [cell for cell in cells if cell.status == "pass" and not marks.is_shared(cell.checks)]
     if proven := [cell for cell in passed if _uses_flashinfer(cell)]:
         return "proven", max(proven, key=lambda cell: len(cell.checks))
     failed = [cell for cell in cells if cell.status in ("fail", "unresolvable")]

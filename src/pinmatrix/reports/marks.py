@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -97,18 +97,20 @@ def cell_mark(verdict: CellVerdict) -> Mark:
     return _OTHERS[verdict.status]
 
 
-def _is_bare(verdict: CellVerdict, check: CheckVerdict) -> bool:
-    repros = verdict.plan.cell.variant.checks.repros
-    return check.status == "pass" and check.name in [repro.name for repro in repros if repro.header is None]
+def _is_bare(verdict: CellVerdict, checks: Iterable[CheckVerdict]) -> bool:
+    bare = [repro.name for repro in verdict.plan.cell.variant.checks.repros if repro.header is None]
+    return bool(bare) and any(check.status == "pass" and check.name in bare for check in checks)
 
 
-def _caveats(checks: Iterable[CheckVerdict]) -> tuple[str, ...]:
-    """A square is "shared" only if nothing in it ran in its own cell."""
-    ran = [check for check in checks if check.evidence == "ran"]
-    words = {word for check in ran for word in check.caveats}
-    if ran and all(check.shared_from for check in ran):
-        words.add("shared")
-    return tuple(filter(words.__contains__, CAVEATS)) if words else ()
+def is_shared(checks: Iterable[CheckVerdict]) -> bool:
+    """Whether all of these that ran did so in another cell."""
+    sources = [check.shared_from for check in checks if check.evidence == "ran"]
+    return bool(sources) and all(sources)
+
+
+def _caveats(checks: Sequence[CheckVerdict]) -> tuple[str, ...]:
+    words = [word for check in checks for word in check.caveats] + ["shared"] * is_shared(checks)
+    return tuple(word for word in CAVEATS if word in words) if words else ()
 
 
 def caveat_signs(entries: Iterable[Entry]) -> list[tuple[str, str]]:
@@ -118,7 +120,7 @@ def caveat_signs(entries: Iterable[Entry]) -> list[tuple[str, str]]:
 
 def check_entry(verdict: CellVerdict, check: CheckVerdict) -> Entry:
     known = check.expected and check.status == "fail"
-    bare, caveats = _is_bare(verdict, check), _caveats([check])
+    bare, caveats = _is_bare(verdict, [check]), _caveats([check])
     return Entry(check_mark(check), known=known, flaky=check.flaky, bare=bare, caveats=caveats)
 
 
@@ -128,6 +130,6 @@ def cell_entry(verdict: CellVerdict) -> Entry:
         pinned=verdict.plan.cell.pinned,
         known=verdict.status == "fail" and all(c.expected for c in verdict.checks if c.status == "fail"),
         flaky=any(check.flaky for check in verdict.checks),
-        bare=verdict.status == "pass" and any(_is_bare(verdict, check) for check in verdict.checks),
+        bare=verdict.status == "pass" and _is_bare(verdict, verdict.checks),
         caveats=_caveats(verdict.checks),
     )
