@@ -111,7 +111,7 @@ def measure(folder: Path, command: str, expected: int) -> dict[str, float]:
 
 def main() -> None:
     rows = []
-    reports = ["report results", *(f"report results --format {format}" for format in ("md", "json", "html"))]
+    reports = ["report results", *(f"report results --format {format}" for format in ("json", "html"))]
     for cells, summaries in ((1_000, True), (10_000, True), (200, False)):
         with tempfile.TemporaryDirectory() as name:
             with ProcessPoolExecutor(1) as writer:  # a command's peak memory would count this process's too

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from uv import find_uv_bin
 
 from pinmatrix.judging.verdicts import judge
 from pinmatrix.locking.pairs import Pair, PairResolver
-from pinmatrix.matrix.model import Checks, Environment
+from pinmatrix.matrix.model import Checks, Environment, Origin, Source
 from pinmatrix.reports.advice import advise, kernel_faults
 from pinmatrix.reports.install import install_command
 
@@ -51,6 +52,15 @@ def test_the_choice_follows_the_best_evidence_and_then_the_pin(cells, choice, st
 def test_a_pass_shared_from_another_cell_is_only_a_hint():
     (advice,) = advise(judge([shared_cell()]))
     assert advice.options[0].standing == "checked"
+
+
+def test_a_patched_release_says_nothing_of_the_release():
+    def patched(cell):
+        return replace(cell, id="patched", flashinfer=Source("fixed", PIN, Origin("release")))
+
+    assert advise(judge([stored(patched(make_cell()), static=CLEAN)])) == []
+    failed = stored(patched(make_cell(vllm=None)), run(seen("script", "failed")))
+    assert kernel_faults(judge([failed]), [PIN]) == {PIN: []}
 
 
 def test_a_run_on_one_arch_proves_nothing_on_another():

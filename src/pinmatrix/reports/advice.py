@@ -90,7 +90,8 @@ def _choose(vllm: str, options: Sequence[Option]) -> str | None:
 
 
 def advise(verdicts: Sequence[CellVerdict]) -> list[Advice]:
-    """For each vLLM release, in version order, and each arch."""
+    """For each vLLM release, in version order, and each arch. Other sources say nothing of a release."""
+    verdicts = [verdict for verdict in verdicts if verdict.plan.cell.released]
     groups = grouped(verdicts, lambda v: (v.plan.cell.vllm.release if v.plan.cell.vllm else "", v.plan.cell.arch))
     advice = []
     for vllm, arch in sorted((key for key in groups if key[0]), key=lambda key: _order(key[0])):
@@ -105,7 +106,7 @@ def kernel_faults(verdicts: Sequence[CellVerdict], releases: Sequence[str]) -> d
     runs = [
         (verdict, check)
         for verdict in verdicts
-        if verdict.plan.cell.vllm is None
+        if verdict.plan.cell.vllm is None and verdict.plan.cell.released
         for check in verdict.checks
         if check.evidence == "ran" and check.status in ("pass", "fail")
     ]

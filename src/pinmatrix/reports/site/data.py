@@ -97,7 +97,7 @@ class _Builder:
 
     def cell(self, verdict: CellVerdict) -> dict[str, Any]:
         cell = verdict.plan.cell
-        installable = verdict.status not in ("fail", "unresolvable")
+        installable = cell.released and verdict.status not in ("fail", "unresolvable")
         # The command is cut at the cell's id, so that a matrix's cells share the rest.
         rerun = rerun_command(verdict.plan, published=True).split(cell.id)
         return {
