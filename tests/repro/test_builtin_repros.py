@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -26,19 +27,20 @@ def test_the_header_lets_it_be_prebuilt_reused_and_run_beside_others(script: Pat
     source = script.read_text(encoding="utf-8")
     header = read_header(script, source)
     assert header is not None
-    assert "/pull/" in str(header.link)
-    assert header.packages == ("flashinfer-python", "torch")
+    assert re.search(r"/(pull|issues)/\d+$", str(header.link))
     assert header.gpu_memory
-    assert header.kernels
+    assert header.kernels or "vllm" in header.packages
     assert not is_pytest(source)
 
 
 @each_script
 def test_it_imports_only_what_its_header_declares(script: Path) -> None:
-    nodes = list(ast.walk(ast.parse(script.read_text(encoding="utf-8"))))
+    source = script.read_text(encoding="utf-8")
+    declared = {package.removesuffix("-python") for package in read_header(script, source).packages}
+    nodes = list(ast.walk(ast.parse(source)))
     modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     modules += [node.module or "." for node in nodes if isinstance(node, ast.ImportFrom)]
-    assert {module.split(".")[0] for module in modules} - sys.stdlib_module_names == {"flashinfer", "torch"}
+    assert {"torch"} < {module.split(".")[0] for module in modules} - sys.stdlib_module_names <= declared
 
 
 def test_a_release_without_top_k_is_skipped(tmp_path: Path) -> None:
