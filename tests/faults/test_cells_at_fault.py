@@ -15,6 +15,10 @@ if os.fork() == 0:
     os._exit(0)
 os.wait()
 """
+COMPILES = """
+import shutil, subprocess
+subprocess.run([shutil.copy(shutil.which("sleep"), "./nvcc"), "7"], check=True)
+"""
 FLOODS = """
 import os
 print("the first line", flush=True)
@@ -46,6 +50,7 @@ def test_each_fault_has_its_status_and_the_other_cells_go_on(anywhere, monkeypat
         "segfaults": HEADER.format(600) + "import ctypes\nctypes.string_at(0)\n",
         "forks": HEADER.format(600) + FORKS.format(marker),
         "floods": HEADER.format(600) + FLOODS,
+        "compiles": HEADER.format(5) + COMPILES,
     }
     for name, source in scripts.items():
         (anywhere.folder / f"{name}.py").write_text(source)
@@ -66,7 +71,8 @@ def test_each_fault_has_its_status_and_the_other_cells_go_on(anywhere, monkeypat
     }
     assert "illegal memory access" in causes(cells["crash"])
     assert "every request failed" in causes(cells["errors"])
-    assert [outcomes(cells["repros"])[name] for name in scripts] == [("fail", "hang"), ("fail", "crash"), PASS, PASS]
+    ended = [outcomes(cells["repros"])[name] for name in scripts]
+    assert ended == [("fail", "hang"), ("fail", "crash"), PASS, PASS, PASS]
     assert not processes_with(marker, "cmdline")
     (log,) = (path.read_text() for path in anywhere.folder.rglob("floods.log"))
     assert log.startswith("the first line") and log.endswith("the last line\n") and len(log) < 1.1 * 2**20
@@ -83,7 +89,7 @@ def test_each_fault_has_its_status_and_the_other_cells_go_on(anywhere, monkeypat
 
 
 def test_a_server_that_hangs_in_a_check_gives_up_its_gpu(project, monkeypatch, tmp_path):
-    monkeypatch.setenv("PINMATRIX_START_UP_SECONDS", "6")
+    monkeypatch.setenv("PINMATRIX_START_UP_SECONDS", "10")
     project.add_model()
     write_servers(project, ["hang"])
     project("run", code=1)

@@ -78,6 +78,13 @@ def test_a_bundle_and_an_inventory(samples):
     assert READERS["inventory.json"]().has("torch", "2.11.0")
 
 
+@pytest.mark.parametrize("damage", [Path.unlink, lambda part: part.write_bytes(bytes(part.stat().st_size))])
+def test_a_run_names_the_part_that_is_missing_or_damaged(samples, capsys, damage):
+    damage(Path("bundle/part-0002"))
+    assert main(["run", "--bundle", "bundle"]) == 3
+    assert "part-0002 is" in capsys.readouterr().err
+
+
 def test_kernel_records_are_found_under_their_key(samples):
     assert compile_check("gen_sampling_module").figures == {"modules": ["sampling"]}
     assert compile_check("gen_norm_module").cause.message == 'norm: norm.cu(3): error: identifier "y" is undefined'
