@@ -125,7 +125,7 @@ def test_a_cut_or_newer_file_is_named(samples, name):
             READERS[name]()
 
 
-@pytest.mark.parametrize("name", [name for name in READERS if "assets" not in name])
+@pytest.mark.parametrize("name", READERS)
 def test_a_file_with_an_odd_value_is_read_or_refused(samples, name):
     crashes = []
     for change in damaged(Path(name), 60):
