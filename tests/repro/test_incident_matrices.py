@@ -1,0 +1,55 @@
+"""The incident matrices with their committed locks, on hosts that cannot run all of them."""
+
+import shutil
+
+import pytest
+
+from pinmatrix import paths
+from pinmatrix.jobs.work import gpu_need
+from pinmatrix.locking.assets import models_of
+from pinmatrix.locking.stage import lock_cells
+from pinmatrix.matrix.plan import load_plan
+
+FOLDER = paths.shipped("matrices") / "incidents"
+NAMES = sorted(path.stem for path in FOLDER.glob("*.toml"))
+each_matrix = pytest.mark.parametrize("name", NAMES)
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    monkeypatch.setenv("PINMATRIX_OFFLINE", "1")
+
+
+def test_the_docs_give_a_command_for_each():
+    page = (FOLDER.parents[1] / "docs" / "incidents.md").read_text(encoding="utf-8")
+    assert len(NAMES) == 6
+    assert [name for name in NAMES if f"pinmatrix run matrices/incidents/{name}.toml" not in page] == []
+
+
+@each_matrix
+def test_repro_cells_need_one_gpu_and_no_model(name):
+    plan = load_plan(FOLDER / f"{name}.toml")
+    cells = [cell for cell in plan.cells if cell.variant.checks.repros]
+    assert plan.warnings == ()
+    assert cells
+    for cell in cells:
+        assert (models_of(cell), cell.baseline, gpu_need(cell, cell.variant.checks).gpus) == ([], None, 1)
+
+
+@each_matrix
+def test_every_release_is_locked_and_only_a_model_holds_a_cell_back(name, tmp_path):
+    plan = load_plan(shutil.copytree(FOLDER, tmp_path / "incidents") / f"{name}.toml")
+    cells = [cell for cell in plan.cells if all(s.label == s.release for s in (cell.vllm, cell.flashinfer) if s)]
+    locked = lock_cells(plan, cells)
+    assert locked.errors == {}
+    assert all(locked.pairs[cell.pair].packages for cell in cells)
+    assert set(locked.unreachable) == {cell.id for cell in cells if models_of(cell)}
+
+
+@pytest.mark.network
+def test_the_patch_gives_the_wheel_that_is_locked(tmp_path, monkeypatch):
+    monkeypatch.delenv("PINMATRIX_OFFLINE")
+    plan = load_plan(shutil.copytree(FOLDER, tmp_path / "incidents") / "mla_page_patch.toml")
+    locked = lock_cells(plan, plan.cells)
+    assert locked.errors == {}
+    assert locked.pairs["fi0.6.6-patched"].versions["flashinfer-python"].startswith("0.6.6+")
