@@ -66,7 +66,8 @@ def test_nv_brings_a_driver_that_the_loader_knows(in_apptainer, tmp_path, monkey
     assert not any("nvidia" in path for path in cell["observed"]["mounts"])
 
 
-def test_cells_share_files_and_get_their_kernels(in_apptainer, tmp_path, monkeypatch):
+def test_cells_share_files_and_get_their_kernels(in_apptainer, index, tmp_path, monkeypatch):
+    index.caching = "max-age=600"  # as a real index, or uv would unpack each wheel again
     in_apptainer.write('flashinfer = ["0.6.6", "0.6.14"]\narch = ["hopper"]', adds=ADDS)
     in_apptainer("build", "--jobs", "1")
     first, second = tmp_path.glob("cache/envs/*/venv/lib/*/site-packages/ninja/__init__.py")

@@ -127,11 +127,13 @@ def test_shell_opens_the_cell(anywhere):
 
 
 def test_clean_keeps_what_a_lock_uses(anywhere, monkeypatch):
-    anywhere.write('flashinfer = ["0.6.6", "0.6.14"]\narch = ["hopper"]', adds=ADDS)
+    label = f"kept-{anywhere.runtime}"  # the engine also has other tests' images of 0.6.14
+    kept = f'{{ label = "{label}", release = "0.6.14" }}'
+    anywhere.write(f'flashinfer = ["0.6.6", {kept}]\narch = ["hopper"]', adds=ADDS)
     anywhere("build")
-    anywhere.write(adds=ADDS)
+    anywhere.write(f'flashinfer = [{kept}]\narch = ["hopper"]', adds=ADDS)
     listed = anywhere("clean", "--dry-run").stdout
-    assert "fi0.6.14" not in listed
+    assert label not in listed
     if anywhere.runtime == "venv":
         environments = anywhere.folder.parent / "cache/envs"
         assert len(list(environments.glob("*/pyvenv.cfg"))) == 2

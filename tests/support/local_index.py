@@ -93,6 +93,7 @@ class LocalIndex:
         self.uploads: dict[str, Upload] = {}
         self.requests: list[tuple[str, str | None]] = []  # each path asked for, with its Authorization header
         self.faults: list[_Fault] = []
+        self.caching = "no-store"  # so that every fault is met
         self.closing = threading.Event()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"index": self}))
 
@@ -241,7 +242,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_response(status)
             for name, value in {
                 "Content-Length": str(len(body)),
-                "Cache-Control": "no-store",
+                "Cache-Control": self.index.caching,
                 **(headers or {}),
             }.items():
                 self.send_header(name, value)
