@@ -21,7 +21,7 @@ def prompts(cell, count=8):
 
 
 def server_pid(cell):
-    return cell.requests("command")[0]["pid"]
+    return next(each["pid"] for each in cell.requests("command") if each["arguments"][0] == "serve")
 
 
 def test_a_healthy_job_runs_its_checks_in_order(cell):
@@ -42,7 +42,10 @@ def test_a_healthy_job_runs_its_checks_in_order(cell):
     assert cell.result()["observed"]["kernels_loaded"] == ["prefill", "topk"]
     assert set(cell.result()["phases"]) == {"install", "repro", "server", "prompts", "throughput"}
     assert (cell.out / seen["server"]["log"]).read_text().endswith("Using AttentionBackendEnum.FLASHINFER backend.\n")
-    serve, *benches = cell.requests("command")
+    (serve,) = [each for each in cell.requests("command") if each["arguments"][0] == "serve"]
+    imports, *benches = [each for each in cell.requests("command") if each["pid"] != serve["pid"]]
+    assert imports["arguments"] == ["--version"]
+    assert {bench["pid"] for bench in benches} == {imports["pid"]}
     assert serve["arguments"][-6:-4] == ["--host", "127.0.0.1"]
     assert "VLLM_NO_USAGE_STATS" in serve["env"]
     assert not alive(serve["pid"])

@@ -19,7 +19,7 @@ from .output import write_whole
 from .protocol import EvalJob, Job, ReproJob, Result, ServerJob
 from .repros import run_repro
 from .server import Server
-from .throughput import run_throughput
+from .throughput import Throughput
 from .traces import run_drift, run_prompts
 from .workplace import Collected, prepare
 
@@ -37,6 +37,7 @@ class Run:
         self._built_before = built_modules(self.place.env)
         self._server: Server | None = None
         self._evaluations: dict[str, Evaluation] = {}
+        self._throughput: Throughput | None = None
         self._running = ExitStack()
 
     def run(self) -> None:
@@ -57,6 +58,9 @@ class Run:
         self._server = Server(wanted, self.place, self.result["observed"]["packages"].get("vllm", ""))
         self._running.callback(self._server.stop)
         self._prepare_next_eval()
+        if self.job["throughput"]:
+            self._throughput = Throughput(self.job["throughput"], self.place)
+            self._running.callback(self._throughput.stop)
         return self._server.await_start()
 
     def _use_server(self) -> None:
@@ -70,8 +74,8 @@ class Run:
         for repro in job["repros"]:
             if repro["needs_server"]:
                 self._observe_served(repro["name"], "repro", partial(self._served_repro, repro))
-        if job["throughput"]:
-            self._observe_served("throughput", "throughput", partial(run_throughput, job["throughput"], place))
+        if self._throughput:
+            self._observe_served("throughput", "throughput", self._throughput.run)
 
     def _served_repro(self, repro: ReproJob, server: Server) -> Collected:
         address = {

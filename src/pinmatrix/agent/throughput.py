@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import json
 import random
+import shutil
+import sys
 from pathlib import Path
 
+from . import bench
 from .children import Child
 from .client import RequestFailed
 from .faults import diagnose, failure, host_fault
-from .output import Log
+from .output import Log, write_whole
 from .protocol import ThroughputJob
 from .server import VLLM, Server, all_requests_failed
 from .workplace import Collected, Workplace
@@ -18,31 +21,49 @@ WARM_UP_TOKENS = range(100, 1000)  # ids that any vocabulary has
 WARM_UP_PROMPTS = 256
 
 
-def run_throughput(check: ThroughputJob, place: Workplace, server: Server) -> Collected:
-    if check["input_len"] + check["output_len"] > server.context:
-        raise host_fault(
-            f"input_len and output_len add up to more than the server's context of {server.context} tokens"
-        )
-    _warm_up(check, server)
-    folder, log = place.folder("throughput"), Log(place.file("throughput", ".log"))
-    rates = []
-    for seed in range(1, check["repeats"] + 1):  # new prompts each time, or the prefix cache would hold them
-        result = folder / f"repeat-{seed}.json"
-        with Child(
-            bench_command(check, server, seed, result), place.env | {"HF_HUB_OFFLINE": "1"}, folder, log
-        ) as bench:
-            server.watch(bench.ended, lambda: log.size)
-        if bench.code or not result.exists():
-            raise diagnose(log.text(), bench.code, "crash")
-        measured = json.loads(result.read_text())
-        if measured["completed"] < check["prompts"]:
-            raise failure("crash", f"{check['prompts'] - measured['completed']} of {check['prompts']} requests failed")
-        rates.append(round(measured["output_throughput"], 2))
-    return Collected({"tokens_per_second": rates})
+class Throughput:
+    """Starts at once, so that the benchmark imports vLLM while the server starts."""
+
+    def __init__(self, check: ThroughputJob, place: Workplace) -> None:
+        self._check, self._folder = check, place.folder("throughput")
+        self._log_file = place.file("throughput", ".log")
+        for stale in self._folder.glob("*.json"):
+            stale.unlink()
+        # A copy, because this package's folder would come first on its path, and hide modules of the same names.
+        script = shutil.copy(bench.__file__, self._folder / "pinmatrix_bench.py")
+        command = [sys.executable, str(script), str(VLLM)]
+        self._child = Child(command, place.env | {"HF_HUB_OFFLINE": "1"}, self._folder, Log())
+
+    def stop(self) -> None:
+        self._child.stop()
+
+    def run(self, server: Server) -> Collected:
+        check, child = self._check, self._child
+        if check["input_len"] + check["output_len"] > server.context:
+            raise host_fault(
+                f"input_len and output_len add up to more than the server's context of {server.context} tokens"
+            )
+        # New prompts each time, or the prefix cache would hold them.
+        results = {seed: self._folder / f"repeat-{seed}.json" for seed in range(1, check["repeats"] + 1)}
+        child.log.path = self._log_file
+        with child:
+            _warm_up(check, server)
+            runs = [bench_arguments(check, server, seed, result) for seed, result in results.items()]
+            write_whole(self._folder / bench.RUNS, json.dumps(runs).encode())
+            server.watch(child.ended, lambda: child.log.size)
+        if child.code or not all(result.exists() for result in results.values()):
+            raise diagnose(child.log.text(), child.code, "crash")
+        rates = []
+        for result in results.values():
+            measured = json.loads(result.read_text())
+            if lost := max(0, check["prompts"] - measured["completed"]):
+                raise failure("crash", f"{lost} of {check['prompts']} requests failed")
+            rates.append(round(measured["output_throughput"], 2))
+        return Collected({"tokens_per_second": rates})
 
 
 def _warm_up(check: ThroughputJob, server: Server) -> None:
-    """The benchmark's load, sent from here: another run of the command would spend longer importing than asking."""
+    """The benchmark's load, sent once before it is measured."""
 
     def ask(seed: int) -> RequestFailed | None:
         prompt = random.Random(seed).choices(WARM_UP_TOKENS, k=check["input_len"])
@@ -58,7 +79,7 @@ def _warm_up(check: ThroughputJob, server: Server) -> None:
         raise all_requests_failed(errors[0].status, str(errors[0]))
 
 
-def bench_command(check: ThroughputJob, server: Server, seed: int, result: Path) -> list[str]:
+def bench_arguments(check: ThroughputJob, server: Server, seed: int, result: Path) -> list[str]:
     options = {
         "--base-url": server.url,
         "--model": server.name,
@@ -75,4 +96,4 @@ def bench_command(check: ThroughputJob, server: Server, seed: int, result: Path)
     switches = ["--ignore-eos", "--save-result", "--disable-tqdm"]
     if "--trust-remote-code" in server.job["args"]:
         switches.append("--trust-remote-code")
-    return [str(VLLM), "bench", "serve", *[str(word) for option in options.items() for word in option], *switches]
+    return ["bench", "serve", *[str(word) for option in options.items() for word in option], *switches]
