@@ -35,3 +35,13 @@ def test_the_other_formats_keep_it_apart_from_a_run():
     assert checks["compile"] == ("pass", "compiled", SAYS) and checks["script"][0] == "not-run"
     assert f'<skipped message="compiled for this arch without a GPU: {SAYS}"' in render(verdicts(), "junit")
     assert SAYS in render(verdicts(), "html") and SAYS in render(verdicts(), "csv")
+
+
+def test_the_summary_shortens_the_names_and_the_figures_keep_them():
+    prefill = "batch_prefill_with_kv_cache_dtype_q_bf16_dtype_kv_bf16_head_dim_qk_64_f16qk_False"
+    modules = ["topk", prefill, prefill.replace("64", "128"), f"{prefill}_sm90"]
+    (verdict,) = judge([stored(make_cell(), static=[seen("compile", figures={"modules": modules})])])
+    assert verdict.checks[0].summary == (
+        "compiles for sm90: topk, batch_prefill_with_kv_cache, batch_prefill_with_kv_cache_sm90"
+    )
+    assert verdict.checks[0].figures["modules"] == modules

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support import report_samples as samples
+from support.stored import flips, make_cell, questions, run, seen, write
 
 from pinmatrix.cli import main
 from pinmatrix.judging.verdicts import judge
@@ -93,6 +94,24 @@ def test_the_first_screen_answers_the_question(visit, site):
     expect(answer).not_to_contain_text("passed")
     expect(answer).to_contain_text("cannot serve: MoE")
     expect(page.locator("#options button")).to_have_text(["○ 0.7.1 to 0.7.19", "▲ 0.7.0"])
+
+
+def test_an_inconclusive_run_of_flashinfer_is_not_called_untested(visit, tmp_path):
+    def served(cell, scores):
+        backends = {"attention_backend": cell.variant.knobs.attention_backend}
+        return write(
+            tmp_path / "results", cell, run(seen("server"), data={"gsm8k": questions(scores)}, backends=backends)
+        )
+
+    before, after = flips(100, lost=2, gained=1)
+    baseline = make_cell("triton", backend="TRITON_ATTN", checks=samples.GSM8K)
+    cells = [served(baseline, before)]
+    expect(visit(single_page(tmp_path, judge(cells))).locator("#answer")).to_contain_text("so that is untested")
+    cells.append(served(make_cell("flashinfer", backend="FLASHINFER", checks=samples.GSM8K, baseline=baseline), after))
+    page = visit(single_page(tmp_path, judge(cells)))
+    expect(page.locator("#answer")).not_to_contain_text("untested")
+    page.locator("#answer").get_by_text("inconclusive", exact=True).click()
+    expect(page.locator("dialog")).to_contain_text("variant flashinfer")
 
 
 def test_a_square_says_what_it_rests_on(visit, tmp_path):

@@ -154,4 +154,13 @@ def test_an_ascii_terminal_still_gets_the_words(monkeypatch):
     ],
 )
 def test_a_stored_rerun_command_is_shown_as_one_pinmatrix_command(command, shown):
-    assert rerun_command(stored(CELL, command=command).plan) == shown
+    assert rerun_command(judge([stored(CELL, command=command)])[0]) == shown
+
+
+@pytest.mark.parametrize(
+    ("static", "runs", "ending"),
+    [(BROKEN, 1, "--rerun --confirm"), (BROKEN, 0, "--rerun"), (CLEAN, 1, "--rerun")],
+)
+def test_the_rerun_command_confirms_a_cell_that_was_confirmed(static, runs, ending):
+    (verdict,) = judge([stored(CELL, *[run(seen("script", "failed"))] * runs, static=static)])
+    assert rerun_command(verdict) == f"pinmatrix run demo.toml --only {CELL.id} {ending}"

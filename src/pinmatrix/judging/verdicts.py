@@ -17,6 +17,7 @@ from pinmatrix.judging.throughput import judge_throughput
 from pinmatrix.matrix.model import Plan, Repro, ReproHeader
 from pinmatrix.store.records import Cause, Observation, Observed, StoredCell
 from pinmatrix.upstream.knobs import asked_backends
+from pinmatrix.upstream.modules import short_name
 
 Asked = dict[str, CheckVerdict | None]  # by check name; None where no observation counts
 
@@ -111,8 +112,8 @@ def _static(observation: Observation, arch: str) -> CheckVerdict:
     if observation.kind != "compile" or observation.state != "ok":
         return as_stated(observation)
     modules = observation.figures.get("modules")
-    names = f": {', '.join(map(str, modules))}" if modules and isinstance(modules, list) else ""
-    return as_stated(observation, summary=f"compiles for {arch}{names}")
+    names = ", ".join(dict.fromkeys(short_name(str(name)) for name in modules)) if isinstance(modules, list) else ""
+    return as_stated(observation, summary=f"compiles for {arch}" + (f": {names}" if names else ""))
 
 
 def _checks(history: History, asked: Asked) -> list[CheckVerdict]:

@@ -27,6 +27,7 @@ class Option:
     pinned: bool
     basis: CellVerdict  # the cell that the standing rests on
     failures: tuple[CellVerdict, ...]  # other cells of the pair that fail
+    undecided: CellVerdict | None  # one that ran FlashInfer's attention, and whose data cannot decide
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,8 @@ def _stand(cells: Sequence[CellVerdict]) -> tuple[Standing, CellVerdict]:
 def _option(release: str, cells: Sequence[CellVerdict]) -> Option:
     standing, basis = _stand(cells)
     failures = tuple(cell for cell in cells if cell.status == "fail" and cell is not basis)
-    return Option(release, standing, any(cell.plan.cell.pinned for cell in cells), basis, failures)
+    undecided = next((cell for cell in cells if cell.status == "inconclusive" and _uses_flashinfer(cell)), None)
+    return Option(release, standing, any(cell.plan.cell.pinned for cell in cells), basis, failures, undecided)
 
 
 def _choose(vllm: str, options: Sequence[Option]) -> str | None:

@@ -129,7 +129,7 @@ def _finding(changes: Sequence[Change]) -> Finding:
         if old.plan.cell.id != new.plan.cell.id:
             lines.append(f"compared with {old.plan.cell.id}")
         lines.append(f"changed: {', '.join(differences(old, new)) or 'nothing that was recorded'}")
-    return Finding(_subject(changes[0]), tuple(lines), rerun_command(new.plan) if new and _failing(new) else None)
+    return Finding(_subject(changes[0]), tuple(lines), rerun_command(new) if new and _failing(new) else None)
 
 
 def _subject(change: Change) -> str:

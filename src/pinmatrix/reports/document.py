@@ -66,7 +66,7 @@ def _cell(verdict: CellVerdict) -> dict[str, Any]:
         "date": verdict.date,
         "phases": finite(verdict.phases),
         "overrides": verdict.plan.overrides,
-        "rerun": rerun_command(verdict.plan, published=True),
+        "rerun": rerun_command(verdict, published=True),
     }
 
 

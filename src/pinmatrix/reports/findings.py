@@ -50,7 +50,7 @@ def _problem(verdict: CellVerdict, checks: Sequence[CheckVerdict]) -> Finding:
     for (entry, why, link), same in grouped(checks, lambda c: (check_entry(verdict, c), reason(c), c.link)).items():
         names = ", ".join(check.name for check in same)
         lines.append(f"{entry.text} in {names}" + (f": {why}" if why else "") + (f" ({link})" if link else ""))
-    return Finding(cell_name(verdict), tuple(lines), rerun_command(verdict.plan))
+    return Finding(cell_name(verdict), tuple(lines), rerun_command(verdict))
 
 
 def _figures(verdict: CellVerdict) -> Finding:
@@ -105,7 +105,7 @@ def _grid(verdicts: Sequence[CellVerdict]) -> list[Finding]:
     if not broken:
         return []
     subject = f"{len(broken):,} of {count(len(verdicts), 'cell')} fail; for the cause of one:"
-    return [Finding(subject, command=rerun_command(broken[-1].plan))]
+    return [Finding(subject, command=rerun_command(broken[-1]))]
 
 
 def sections(verdicts: Sequence[CellVerdict]) -> list[Section]:

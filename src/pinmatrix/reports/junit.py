@@ -21,7 +21,7 @@ def _add_case(suite: Element, verdict: CellVerdict, check: CheckVerdict) -> None
     if check.status in ("fail", "error") and not known:
         kind = one_line(check.cause.kind) if check.cause else check.status
         problem = SubElement(case, "failure" if check.status == "fail" else "error", message=message, type=kind)
-        problem.text = f"{rerun_command(verdict.plan, published=True)}\n\n{excerpt(check.log, check.cause)}".strip()
+        problem.text = f"{rerun_command(verdict, published=True)}\n\n{excerpt(check.log, check.cause)}".strip()
     elif mark is not PASSED:
         SubElement(case, "skipped", message=message)
     if output := [line for line in (check.summary, *check.notes) if line]:

@@ -32,7 +32,7 @@ def _cell(verdict: CellVerdict) -> tuple[object, ...]:
     return (
         *(cell.matrix, cell.id, cell.vllm and cell.vllm.label, cell.flashinfer.label, cell.arch, cell.variant.name),
         *(cell.pinned, verdict.status, seen and seen.gpu, seen and seen.driver, verdict.date),
-        rerun_command(verdict.plan, published=True),
+        rerun_command(verdict, published=True),
     )
 
 

@@ -7,7 +7,7 @@ import shlex
 from contextlib import suppress
 from pathlib import PurePath
 
-from pinmatrix.judging.model import CheckVerdict
+from pinmatrix.judging.model import CellVerdict, CheckVerdict
 from pinmatrix.matrix.arch import arch_name
 from pinmatrix.matrix.model import Checks
 from pinmatrix.store.records import CellPlan
@@ -50,9 +50,9 @@ def from_grid(plan: CellPlan) -> bool:
     return plan.cell.matrix == "grid" and plan.cell.variant.checks == _NO_CHECKS
 
 
-def rerun_command(plan: CellPlan, *, published: bool = False) -> str:
+def rerun_command(verdict: CellVerdict, *, published: bool = False) -> str:
     """A published command names an absolute matrix file by its last part only."""
-    cell = plan.cell
+    plan, cell = verdict.plan, verdict.plan.cell
     if plan.command:
         with suppress(ValueError):  # quoted anew, as results come from other machines
             return one_line(shlex.join(["pinmatrix", *shlex.split(plan.command)[1:]]))
@@ -61,4 +61,6 @@ def rerun_command(plan: CellPlan, *, published: bool = False) -> str:
         return shlex.join(["pinmatrix", "check", *pair, "--arch", cell.arch])
     path = PurePath(plan.matrix_file)
     matrix = path.name if published and path.is_absolute() else plan.matrix_file
-    return one_line(shlex.join(["pinmatrix", "run", matrix, "--only", cell.id, "--rerun"]))
+    # A cell that fails with no GPU gets none unless that is asked for again.
+    confirm = ["--confirm"] if verdict.observed and any(seen.state == "failed" for seen in plan.static) else []
+    return one_line(shlex.join(["pinmatrix", "run", matrix, "--only", cell.id, "--rerun", *confirm]))

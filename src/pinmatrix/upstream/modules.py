@@ -1,5 +1,7 @@
 """The names of FlashInfer's compiled modules that spell out their generator's arguments."""
 
+import re
+
 DTYPES = {
     "f16": "torch.float16",
     "bf16": "torch.bfloat16",
@@ -24,3 +26,8 @@ MODULE_NAMES: dict[str, tuple[str, ...]] = {
     "sampling": ("gen_sampling_module",),
     "topk": ("gen_topk_module",),
 }
+
+
+def short_name(module: str) -> str:
+    """Without the types and sizes, which run to 150 characters."""
+    return re.sub(r"_dtype_q_.*?(_sm\d+)?$", r"\1", module)

@@ -28,12 +28,17 @@ function evidence(option) {
   const cell = cells[option.basis];
   const ran = cell.checks.filter((check) => check.entry.mark === "passed").map((check) => check.name);
   const where = `${cell.facts.GPU ?? "a GPU"}${cell.date ? `, ${cell.date.slice(0, 10)}` : ""}`;
+  const undecided = option.standing !== "proven" && cells[option.undecided];
+  const untested = undecided ? "" : ", so that is untested";
   const sentences = {
     proven: `It ran with FlashInfer's attention backend on ${where}. Passed: ${ran.join(", ")}.`,
-    served: `It passed on ${where}, but FlashInfer's attention backend was not seen in use, so that is untested.`,
+    served: `It passed on ${where}, in a run that was not seen to use FlashInfer's attention backend${untested}.`,
     checked: "No fault was found without a GPU. No full run has shown that its answers are right.",
   };
-  return html("p", {}, sentences[option.standing], " ", cellLink(cell, "See the evidence"));
+  return [
+    html("p", {}, sentences[option.standing], " ", cellLink(cell, "See the evidence")),
+    undecided && html("p", {}, "A run with FlashInfer's attention backend was ", cellLink(undecided, "inconclusive"), "."),
+  ];
 }
 
 function faultItem(fault, advice) {

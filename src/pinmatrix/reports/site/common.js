@@ -103,6 +103,6 @@ function installHelp(cell) {
     html("code", {}, "--exclude-newer"),
     " with its release date.",
   ];
-  const locked = ["For every package at its locked version, ", lock, " and run ", sync, "."];
+  const locked = ["For every package at its locked version, ", lock, " and run ", sync];
   return [commandBox(cell.install), html("p", { class: "aside" }, lock ? locked : unlocked)];
 }

@@ -99,7 +99,7 @@ class _Builder:
         cell = verdict.plan.cell
         installable = cell.released and verdict.status not in ("fail", "unresolvable")
         # The command is cut at the cell's id, so that a matrix's cells share the rest.
-        rerun = rerun_command(verdict.plan, published=True).split(cell.id)
+        rerun = rerun_command(verdict, published=True).split(cell.id)
         return {
             "id": cell.id,
             "vllm": cell.vllm and cell.vllm.label,
@@ -119,7 +119,11 @@ class _Builder:
         return {**vars(table), "wide": table.wide, "rows": rows}
 
     def option(self, option: Option) -> dict[str, Any]:
-        return {**vars(option), "basis": self.number(option.basis), "failures": list(map(self.number, option.failures))}
+        return vars(option) | {
+            "basis": self.number(option.basis),
+            "failures": list(map(self.number, option.failures)),
+            "undecided": option.undecided and self.number(option.undecided),
+        }
 
     def fault(self, fault: KernelFault) -> dict[str, Any]:
         seen_on = fault.verdict.plan.cell.flashinfer.release
