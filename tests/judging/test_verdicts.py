@@ -177,6 +177,13 @@ def test_a_known_failure_that_passes_is_pointed_out():
     assert found.expected and "but it passed" in found.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("other", "pointed_out"), [("ok", True), ("skipped", True), ("error", False), ("failed", False)]
+)
+def test_a_known_failure_of_a_whole_cell_is_gone_only_when_every_check_is_decided(other, pointed_out):
+    assert check(two_scripts(Known(LINK), "ok", other), "one").expected == pointed_out
+
+
 def test_a_policy_brings_its_known_failures_and_its_missing_cells():
     cells = (replace(CELL, known=(Known(LINK),)), make_cell("new"))
     results = [stored(CELL, run(seen("script", "failed"))), stored(make_cell(matrix="other"), run(seen("script")))]

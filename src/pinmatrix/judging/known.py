@@ -17,13 +17,13 @@ def _mark(check: CheckVerdict, known: Known) -> CheckVerdict:
 
 
 def mark_known(checks: Sequence[CheckVerdict], listed: Sequence[Known]) -> list[CheckVerdict]:
-    """An entry that names no check expects some check to fail. Beside a failure, the others' passes are no surprise."""
-    any_failed = any(check.status == "fail" for check in checks)
+    """An entry that names no check expects some check to fail. A pass is no surprise while another check fails or may."""
+    may_fail = any(check.status not in ("pass", "unsupported") for check in checks)
 
     def covers(known: Known, check: CheckVerdict) -> bool:
         if known.checks:
             return check.name in known.checks
-        return check.status == "fail" if any_failed else check.evidence == "ran"
+        return check.status == "fail" if may_fail else check.evidence == "ran"
 
     entries = (next((known for known in listed if covers(known, check)), None) for check in checks)
     return [_mark(check, known) if known else check for check, known in zip(checks, entries, strict=True)]
