@@ -17,7 +17,7 @@ def _mark(check: CheckVerdict, known: Known) -> CheckVerdict:
 
 
 def mark_known(checks: Sequence[CheckVerdict], listed: Sequence[Known]) -> list[CheckVerdict]:
-    """An entry that names no check expects some check to fail. A pass is no surprise while another check fails or may."""
+    """An entry that names no check expects some check to fail. Passes are no surprise while another check may fail."""
     may_fail = any(check.status not in ("pass", "unsupported") for check in checks)
 
     def covers(known: Known, check: CheckVerdict) -> bool:
