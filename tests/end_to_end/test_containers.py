@@ -24,8 +24,7 @@ def test_a_container_is_confined_and_gets_only_the_driver_the_model_and_its_fold
     in_docker.add_model()
     in_docker.write(SERVING, 'serve = true\n[defaults]\nmodel = "./model"\n', confined=CONFINED)
     in_docker("run", "--strict")
-    (attempt,) = (json.loads(path.read_text()) for path in in_docker.attempts())
-    others = [path for path in attempt["observed"]["mounts"] if not path.startswith("/usr/local/nvidia/lib64/lib")]
+    others = [path for path in in_docker.mounts() if not path.startswith("/usr/local/nvidia/lib64/lib")]
     assert others == ["/job", "/job-cache", "/model"]
     assert attempt["observed"]["image"].startswith("sha256:")
 

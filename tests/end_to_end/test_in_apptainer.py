@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from support.stand_in_host import ADDS
 
 from pinmatrix.building.kernels import KernelStore
@@ -44,16 +45,16 @@ def test_an_unprivileged_job_is_confined(in_apptainer, tmp_path, monkeypatch):
     run = in_apptainer.argv("run", "--strict", "--base-image", os.environ["PINMATRIX_BASE_IMAGE"] + ".sif")
     subprocess.run([*nobody, *run], cwd=in_apptainer.folder, check=True, timeout=300)
     (cell,) = in_apptainer.cells().values()
-    others = [
-        path for path in cell["observed"]["mounts"] if not path.startswith(("/usr/local/nvidia/", "/opt/", "/dev/"))
-    ]
+    others = [path for path in in_apptainer.mounts() if not path.startswith(("/usr/local/nvidia/", "/opt/", "/dev/"))]
     assert others == ["/job", "/job-cache", "/model", "/etc/hosts"]
     assert cell["observed"]["base"].startswith("./base.sif (id sha256:")
     stored = "".join(path.read_text() for path in in_apptainer.folder.rglob("*") if path.is_file())
     assert os.path.dirname(os.environ["PINMATRIX_BASE_IMAGE"]) not in stored
 
 
-def test_nv_brings_a_driver_that_the_loader_knows(in_apptainer, tmp_path, monkeypatch):
+@pytest.mark.parametrize("suffix", ["", ".sif"])
+def test_nv_brings_a_driver_that_the_loader_knows(in_apptainer, tmp_path, monkeypatch, suffix):
+    monkeypatch.setenv("PINMATRIX_BASE_IMAGE", os.environ["PINMATRIX_BASE_IMAGE"] + suffix)
     gpu = tmp_path / "gpu"
     listed = "".join(f"\\t{path.name} (libc6,x86-64) => {path}\\n" for path in gpu.glob("*.so.1"))
     (gpu / "ldconfig").write_text(f"#!/bin/sh\nprintf '2 libs found in cache\\n{listed}'\n")
@@ -63,7 +64,7 @@ def test_nv_brings_a_driver_that_the_loader_knows(in_apptainer, tmp_path, monkey
     in_apptainer("run", "--strict")
     (cell,) = in_apptainer.cells().values()
     assert cell["observed"]["driver"] == "580.1.2"
-    assert not any("nvidia" in path for path in cell["observed"]["mounts"])
+    assert not any("nvidia" in path for path in in_apptainer.mounts())
 
 
 def test_cells_share_files_and_get_their_kernels(in_apptainer, index, tmp_path, monkeypatch):

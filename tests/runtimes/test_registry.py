@@ -49,7 +49,7 @@ def project(index, tmp_path, monkeypatch):
     project = make_project(tmp_path, monkeypatch, "docker")
     files = {"flashinfer/__init__.py": f"# {uuid.uuid4()}\n", "flashinfer/jit.py": JIT}
     index.add("flashinfer-python", "0.6.13", files=files, requires=["torch", "ninja"])
-    label = uuid.uuid4().hex[:8]
+    label = f"x{uuid.uuid4().hex[:8]}"  # bare digits could read as a version
     project.axes = f'flashinfer = [{{ label = "{label}", release = "0.6.13" }}]\narch = ["hopper"]'
     project.images = f"pinmatrix:fi{label}-"
     project.write(project.axes, imports="import flashinfer\n")

@@ -1,13 +1,13 @@
 """What the fault tests look at: outcomes, and what a run leaves behind."""
 
 import json
-import signal
 import subprocess
 import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from support.agent_cell import eventually
+from support.stand_in_host import hear_signals
 
 TOKEN = "s3cret-t0ken-of-the-index"
 SERVING = 'vllm = ["0.26.0"]\nflashinfer = ["pinned"]\narch = ["hopper"]'
@@ -68,12 +68,8 @@ class Gate:
 @contextmanager
 def started(project, *args):
     """The command in the background. Its ``said`` is a file with all that it has printed."""
-
-    def hear_interrupts():  # a shell starts background jobs with SIGINT ignored
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
     said = project.folder.parent / f"said-{uuid.uuid4().hex}"
-    options = {"cwd": project.folder, "stderr": subprocess.STDOUT, "preexec_fn": hear_interrupts}
+    options = {"cwd": project.folder, "stderr": subprocess.STDOUT, "preexec_fn": hear_signals}
     with said.open("w") as file, subprocess.Popen(project.argv(*args), stdout=file, **options) as process:
         process.said = said
         try:

@@ -114,6 +114,12 @@ def fill_index(index):
     index.add("vllm", "0.26.0", files=files, requires=requires, scripts={"vllm": "vllm.cli:main"})
 
 
+def hear_signals():
+    """A shell starts background jobs with SIGINT ignored, and nohup with SIGHUP."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 @dataclass
 class Project:
     """A user's folder, and the ``pinmatrix`` command run in it."""
@@ -148,11 +154,8 @@ class Project:
         return done
 
     def start(self, *args):
-        def hear_interrupts():  # a shell starts background jobs with SIGINT ignored
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        return subprocess.Popen(self.argv(*args), cwd=self.folder, preexec_fn=hear_interrupts, **quiet)
+        return subprocess.Popen(self.argv(*args), cwd=self.folder, preexec_fn=hear_signals, **quiet)
 
     def cells(self, results="pinmatrix-results"):
         report = json.loads(self("report", results, "--format", "json", code=None).stdout)
@@ -163,6 +166,11 @@ class Project:
 
     def attempts(self):
         return sorted(self.folder.glob("pinmatrix-results/*/*/[!.]*/attempt.json"))
+
+    def mounts(self):
+        """Of the only attempt."""
+        (attempt,) = self.attempts()
+        return json.loads(attempt.read_text())["observed"]["mounts"]
 
 
 def make_project(tmp_path, monkeypatch, runtime):

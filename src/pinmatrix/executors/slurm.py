@@ -122,7 +122,7 @@ class SlurmExecutor:
                     if item := wanted.get(listed["cells"][index]):
                         found[item.cell.id] = Queued(item, name, index, listed["build"])
         if found:
-            log.info("reattaching to the Slurm jobs of %d cells", len(found))
+            log.info("reattaching to the Slurm jobs of %d cell%s", len(found), "s" * (len(found) > 1))
         return list(found.values())
 
     def _unfinished(self, work: Sequence[Work]) -> list[Work]:

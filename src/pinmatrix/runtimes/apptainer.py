@@ -31,6 +31,7 @@ from pinmatrix.runtimes.venv import READY
 ENVS = "/opt/pinmatrix"
 TOOLS = "/opt/pinmatrix-tools"
 NV_LIBRARIES = "/.singularity.d/libs"
+NV_PATH_SCRIPT = ".singularity.d/env/99-base.sh"  # puts NV_LIBRARIES on the loader's path
 ISOLATION = ("--containall", "--no-mount=home,cwd,hostfs,bind-paths", "--no-privs", "--no-eval")
 # All that Apptainer itself sees. APPTAINER_BIND, APPTAINERENV_* and the like would change the job.
 FOR_APPTAINER = ("PATH", "HOME", "LD_LIBRARY_PATH", "TMPDIR", "XDG_RUNTIME_DIR", "APPTAINER_TMPDIR")
@@ -61,11 +62,13 @@ def _enter(root: Path, flags: Sequence[str], mounts: Sequence[Mount], env: Mappi
     )
 
 
-def _gpu_access(gpus: Sequence[Gpu]) -> Access:
+def _gpu_access(gpus: Sequence[Gpu], root: Path) -> Access:
     if not gpus:
         return Access([])
     if driver_folder() not in map(Path, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)):
         libraries = {"LIBRARY_PATH": NV_LIBRARIES, "TRITON_LIBCUDA_PATH": NV_LIBRARIES}
+        if not (root / NV_PATH_SCRIPT).exists():  # a plain folder, which Apptainer did not build
+            libraries["LD_LIBRARY_PATH"] = NV_LIBRARIES
         return Access(["--nv"], env=visible_devices(gpus) | libraries)
     # --nv looks only in the loader's cache, so a driver that was named by hand is mounted by hand.
     access = gpu_access("devices", gpus)
@@ -152,7 +155,7 @@ class ApptainerRuntime:
 
     def command(self, built: Built, invocation: Invocation) -> Command:
         assert isinstance(built, Container)
-        access = _gpu_access(invocation.gpus)
+        access = _gpu_access(invocation.gpus, built.root)
         flags = [*access.flags, *([] if invocation.network else ["--net", "--network=none"])]
         mounts = [*invocation.mounts, *built.environments, *access.mounts]
         inside = _enter(built.root, flags, mounts, {"PREPEND_PATH": os.path.dirname(built.python)})
