@@ -26,7 +26,8 @@ def test_a_container_is_confined_and_gets_only_the_driver_the_model_and_its_fold
     in_docker("run", "--strict")
     others = [path for path in in_docker.mounts() if not path.startswith("/usr/local/nvidia/lib64/lib")]
     assert others == ["/job", "/job-cache", "/model"]
-    assert attempt["observed"]["image"].startswith("sha256:")
+    (cell,) = in_docker.cells().values()
+    assert cell["observed"]["image"].startswith("sha256:")
 
 
 def test_cells_share_the_layers_up_to_flashinfer(in_docker):

@@ -31,6 +31,12 @@ assert all(os.statvfs(path).f_flag & os.ST_RDONLY for path in ("/", "/model", sy
 """
 
 
+def run_unprivileged(project, suffix):
+    nobody = ["unshare", "--map-user=65534", "--map-group=65534"]
+    run = project.argv("run", "--strict", "--base-image", os.environ["PINMATRIX_BASE_IMAGE"] + suffix)
+    subprocess.run([*nobody, *run], cwd=project.folder, check=True, timeout=300)
+
+
 def test_an_unprivileged_job_is_confined(in_apptainer, tmp_path, monkeypatch):
     (tmp_path / "home").mkdir()
     (tmp_path / "home/private").touch()
@@ -41,9 +47,7 @@ def test_an_unprivileged_job_is_confined(in_apptainer, tmp_path, monkeypatch):
     in_apptainer.add_model()
     rest = 'serve = true\n[defaults]\nmodel = "./model"\n'
     in_apptainer.write(SERVING, rest, confined=CONFINED.format(hidden=hidden))
-    nobody = ["unshare", "--map-user=65534", "--map-group=65534"]
-    run = in_apptainer.argv("run", "--strict", "--base-image", os.environ["PINMATRIX_BASE_IMAGE"] + ".sif")
-    subprocess.run([*nobody, *run], cwd=in_apptainer.folder, check=True, timeout=300)
+    run_unprivileged(in_apptainer, ".sif")
     (cell,) = in_apptainer.cells().values()
     others = [path for path in in_apptainer.mounts() if not path.startswith(("/usr/local/nvidia/", "/opt/", "/dev/"))]
     assert others == ["/job", "/job-cache", "/model", "/etc/hosts"]
@@ -54,14 +58,13 @@ def test_an_unprivileged_job_is_confined(in_apptainer, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("suffix", ["", ".sif"])
 def test_nv_brings_a_driver_that_the_loader_knows(in_apptainer, tmp_path, monkeypatch, suffix):
-    monkeypatch.setenv("PINMATRIX_BASE_IMAGE", os.environ["PINMATRIX_BASE_IMAGE"] + suffix)
     gpu = tmp_path / "gpu"
     listed = "".join(f"\\t{path.name} (libc6,x86-64) => {path}\\n" for path in gpu.glob("*.so.1"))
     (gpu / "ldconfig").write_text(f"#!/bin/sh\nprintf '2 libs found in cache\\n{listed}'\n")
     (gpu / "ldconfig").chmod(0o755)
     monkeypatch.delenv("LD_LIBRARY_PATH")
     in_apptainer.write(nv="import os\nassert 'libcuda.so.1' in os.listdir(os.environ['TRITON_LIBCUDA_PATH'])\n")
-    in_apptainer("run", "--strict")
+    run_unprivileged(in_apptainer, suffix)
     (cell,) = in_apptainer.cells().values()
     assert cell["observed"]["driver"] == "580.1.2"
     assert not any("nvidia" in path for path in in_apptainer.mounts())

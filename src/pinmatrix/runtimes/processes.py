@@ -45,9 +45,10 @@ class Finished:
     @property
     def reason(self) -> str:
         """The line that best says what went wrong, with no address or credentials in it."""
-        lines = [re.sub(r"^#\d+ [\d.]+ ", "", line).strip() for line in self.output.splitlines()]
+        lines = [re.sub(r"^#\d+ [\d.]+ |\x1b\[[\d;]*m", "", line).strip() for line in self.output.splitlines()]
         lines = [line for line in lines if line]
-        start = next((i for i, line in enumerate(lines) if re.match(r"error\b|\u00d7", line)), max(len(lines) - 1, 0))
+        last = max((i for i, line in enumerate(lines) if re.match(r"(ERROR|FATAL)\b", line)), default=len(lines) - 1)
+        start = next((i for i, line in enumerate(lines) if re.match(r"error\b|\u00d7", line)), max(last, 0))
         root = [line for line in lines[start + 4 :] if re.match(r"cause:|Caused by:|\u2570", line)][-1:]
         text = " ".join([scrub(" ".join(lines[start : start + 4]))[:400], *(scrub(line)[:200] for line in root)])
         return text or f"exit code {self.code}"
