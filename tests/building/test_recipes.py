@@ -44,6 +44,16 @@ def test_kernel_cells_share_torch():
     assert len({recipe.layers[0] for recipe in recipes("kernels").values()}) == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "vllm"), [("serving", "0.25.1"), ("serving", "0.26.0"), ("default", "0.22.1"), ("default", "0.26.0")]
+)
+def test_cells_of_one_vllm_share_all_but_flashinfer_and_its_companions(name, vllm):
+    found = [recipe.layers for cell, recipe in recipes(name).items() if cell.startswith(f"vllm{vllm}-")]
+    assert {tuple(layer.name for layer in layers[-2:]) for layers in found} == {("companions", "flashinfer")}
+    assert len({layers[-1] for layers in found}) > 1
+    assert len({tuple(layer.requirements for layer in layers[:-2]) for layers in found}) == 1
+
+
 def test_the_arch_changes_only_the_last_layer():
     found = recipes("kernels")
     hopper, blackwell = (render_dockerfile(found[f"fi0.7.0-{arch}-default"]) for arch in ("sm90", "sm100"))

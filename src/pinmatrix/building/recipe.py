@@ -10,6 +10,7 @@ from pinmatrix.building.bases import Base, choose_base, toolkit_for
 from pinmatrix.files import key_of
 from pinmatrix.locking.model import Lock, Locked, Package
 from pinmatrix.matrix.model import Cell, Plan
+from pinmatrix.upstream.companions import COMPANIONS, FOLLOWERS, VLLM
 from pinmatrix.upstream.toolkits import arch_variables
 
 CELL, LM_EVAL = "cell", "lm-eval"  # the two virtual environments
@@ -78,12 +79,15 @@ class Recipe:
         flashinfer = {name for name in self.lock.packages if name.startswith("flashinfer")}
         vllm = {name for name, package in self.lock.packages.items() if package.sourced} - flashinfer
         rest = self.lock.packages.keys() - torch.keys() - flashinfer - vllm
+        # What an off-pin FlashInfer adds, drops or replaces must stay out of vLLM's large layer.
+        steady = self.lock.closure([VLLM], without={*flashinfer, *COMPANIONS, *FOLLOWERS}).keys()
         layers = [self._layer("torch", CELL, torch)]
         if self.lm_eval:
             layers.append(self._layer("lm-eval", LM_EVAL, self.lm_eval.packages))
         layers += [
-            self._layer("packages", CELL, rest),
+            self._layer("packages", CELL, rest & steady),
             self._layer("vllm", CELL, vllm),
+            self._layer("companions", CELL, rest - steady),
             self._layer("flashinfer", CELL, flashinfer),
         ]
         return [layer for layer in layers if layer.packages]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
 from pinmatrix.files import key_of
@@ -51,13 +51,13 @@ class Lock:
     def digest(self) -> str:
         return key_of(self.python, self.platform, sorted(p.requirement for p in self.packages.values()))
 
-    def closure(self, roots: Iterable[str]) -> dict[str, Package]:
-        """These packages, where locked, and all that they depend on."""
+    def closure(self, roots: Iterable[str], without: Container[str] = ()) -> dict[str, Package]:
+        """These packages, where locked, and all that they depend on other than through those left out."""
         found: dict[str, Package] = {}
         pending = list(roots)
         while pending:
             name = pending.pop()
-            if name in self.packages and name not in found:
+            if name in self.packages and name not in found and name not in without:
                 found[name] = self.packages[name]
                 pending.extend(found[name].requires)
         return dict(sorted(found.items()))

@@ -9,6 +9,9 @@ CUBIN = "flashinfer-cubin"
 # vLLM limits these for FlashInfer's sake, so its limits give way to an off-pin FlashInfer's. Never torch or NumPy.
 COMPANIONS = ("apache-tvm-ffi", "cuda-python", "cuda-tile", "nccl4py", "nvidia-cudnn-frontend", "nvidia-cutlass-dsl")
 
+# These pin a companion exactly, and so change with it.
+FOLLOWERS = ("quack-kernels",)
+
 # What a cell with no vLLM needs beside FlashInfer, to compile a kernel and call it.
 KERNEL_TOOLS = ("ninja", "torch")
 
