@@ -23,6 +23,7 @@ from pinmatrix.agent import keeper
 from pinmatrix.errors import HostError
 from pinmatrix.index_settings import scrub
 from pinmatrix.runtimes.base import Command
+from pinmatrix.upstream.logs import COLOUR
 
 GRACE_SECONDS = 15
 KEPT_BYTES = 64 * 1024
@@ -45,7 +46,7 @@ class Finished:
     @property
     def reason(self) -> str:
         """The line that best says what went wrong, with no address or credentials in it."""
-        lines = [re.sub(r"^#\d+ [\d.]+ |\x1b\[[\d;]*m", "", line).strip() for line in self.output.splitlines()]
+        lines = [COLOUR.sub("", re.sub(r"^#\d+ [\d.]+ ", "", line)).strip() for line in self.output.splitlines()]
         lines = [line for line in lines if line]
         last = max((i for i, line in enumerate(lines) if re.match(r"(ERROR|FATAL)\b", line)), default=len(lines) - 1)
         start = next((i for i, line in enumerate(lines) if re.match(r"error\b|\u00d7", line)), max(last, 0))
