@@ -1,6 +1,7 @@
 """Real lm-eval against the stand-in server. PINMATRIX_TEST_LM_EVAL may name a Python that already has it."""
 
 import csv
+import importlib
 import json
 import os
 import subprocess
@@ -169,3 +170,24 @@ def test_extraction_agrees_with_every_one_of_openais_labels(agent_environment, l
     scored = json.loads(subprocess.check_output([lm_python, script, shared("gsm8k")], env=env))
     assert list(scored["right"].values()) == [286, 515, 458, 742]
     assert scored["differing"] == []
+
+
+def test_the_benchmarks_plain_script_asks_and_scores_as_the_agent_does(cell, lm_python, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    by_hand = importlib.import_module("by_hand")
+    data = sums(cell.folder / "sums")
+    env = {"STAND_IN_ANSWERS": str(data / "test.jsonl"), "STAND_IN_ACCURACY": "0.5"}
+    seen = run_evals(cell, lm_python, [evaluation("gsm8k_fixed", data)], **env)
+    (cell.folder / "wrong.py").write_text("assert 1 == 2")
+    programs, lm_eval = cell.environment / "venv/bin", Path(lm_python).with_name("lm_eval")
+    repros = {"wrong": cell.folder / "wrong.py"}
+    plain = by_hand.Cell("one", programs, lm_eval, cell.folder, data, (), env, 4, repros)
+
+    done = by_hand.run([plain], cell.folder / "plain")
+
+    rows = map(json.loads, (cell.folder / "plain/one/samples.jsonl").read_text().splitlines())
+    theirs = [(row["prompt_hash"], row["exact_match"]) for row in rows if row["filter"] == "flexible-extract"]
+    assert theirs == [(each["prompt_hash"], each["scores"][0]) for each in cell.rows(seen["gsm8k_fixed"])]
+    assert {score for _, score in theirs} == {0, 1}
+    assert done["cells"]["one"]["exit_codes"] == {"wrong": 1}
+    assert done["seconds"] == pytest.approx(sum(done["cells"]["one"]["phases"].values()), abs=1)

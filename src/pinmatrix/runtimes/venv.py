@@ -44,7 +44,7 @@ def nvcc_release(nvcc: str | None) -> str:
     return found[1] if found else ""
 
 
-def _install(recipe: Recipe, venv: str, folder: Path) -> None:
+def install(recipe: Recipe, venv: str, folder: Path) -> None:
     supply = recipe.supply
     source = ["--no-index", "--find-links", str(supply.wheels)] if supply.wheels else []
     # uv may run a source distribution's setup.py, which has no use for a model hub's token.
@@ -72,7 +72,7 @@ def ensure_venv(recipe: Recipe, venv: str) -> Path:
         if not (folder / READY).exists():
             shutil.rmtree(folder, ignore_errors=True)
             with step(f"installing {recipe.locks[venv].name} in a uv environment"):
-                _install(recipe, venv, folder)
+                install(recipe, venv, folder)
             (folder / READY).touch()
     return folder
 
