@@ -64,3 +64,4 @@ def test_each_way_names_the_gpu(tmp_path, monkeypatch):
         "libnvidia-ml.so.1": "libnvidia-ml.so.1",
     }
     assert access.env["CUDA_VISIBLE_DEVICES"] == "1"
+    assert access.env["LD_LIBRARY_PATH"] == docker_gpu.DRIVER

@@ -74,6 +74,6 @@ def gpu_access(way: str, gpus: Sequence[Gpu], dev: Path = Path("/dev")) -> Acces
     return Access(
         [f"--device={device}" for pattern in DEVICES for device in sorted(dev.glob(pattern))],
         [Mount(path.resolve(), f"{DRIVER}/{name}") for name, path in sorted(libraries.items())],
-        visible_devices(gpus)
-        | {"LD_LIBRARY_PATH": f"{DRIVER}:/usr/local/cuda/lib64", "LIBRARY_PATH": DRIVER, "TRITON_LIBCUDA_PATH": DRIVER},
+        # The driver alone: on this path the toolkit's cuBLAS would come before the lock's.
+        visible_devices(gpus) | dict.fromkeys(("LD_LIBRARY_PATH", "LIBRARY_PATH", "TRITON_LIBCUDA_PATH"), DRIVER),
     )
