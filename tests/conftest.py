@@ -8,6 +8,16 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+WITH_SERVICES = ("end_to_end", "faults", "runtimes", "workflows")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """There is one Docker engine and one Slurm node, so with --numprocesses their users take turns in one worker."""
+    for item in items:
+        if item.path.parent.name in WITH_SERVICES:
+            item.add_marker(pytest.mark.xdist_group("services"))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
