@@ -1,6 +1,5 @@
 # /// pinmatrix
 # link = "https://github.com/vllm-project/vllm/issues/29539"
-# unconfirmed = true
 # substitutes = "memory filled with NaN for what a CUDA graph's pool happens to hold"
 # timeout = 300
 # gpu_memory = 2

@@ -1,6 +1,5 @@
 # /// pinmatrix
 # link = "https://github.com/vllm-project/vllm/pull/49435"
-# unconfirmed = true
 # emulates = "blackwell"
 # timeout = 300
 # gpu_memory = 1

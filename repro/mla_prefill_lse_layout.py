@@ -1,6 +1,5 @@
 # /// pinmatrix
 # link = "https://github.com/vllm-project/vllm/pull/26063"
-# unconfirmed = true
 # substitutes = "FlashInfer's fa2 kernel for its SM100 CUTLASS one"
 # timeout = 600
 # gpu_memory = 2

@@ -1,6 +1,5 @@
 # /// pinmatrix
 # link = "https://github.com/vllm-project/vllm/pull/30585"
-# unconfirmed = true
 # substitutes = "torch for the LoRA kernels, at the hook that they use"
 # archs = ["hopper", "blackwell"]
 # timeout = 600
