@@ -129,6 +129,8 @@ def test_a_gated_model_holds_back_only_its_cells_and_its_token_is_not_stored(tmp
 
 def test_faults_of_the_hub_are_named_without_its_address(tmp_path, hub, monkeypatch):
     assert "private or does not exist" in pin(tmp_path, "owner/other")[1].unreachable["a"]
+    hub.statuses = [403]
+    assert "refused by the hub (HTTP 403)" in pin(tmp_path)[1].unreachable["a"]
     hub.statuses = [503]
     assert "cannot be reached on the hub (HTTP 503)" in pin(tmp_path)[1].unreachable["a"]
     with pytest.raises(InputError, match='no revision "v9"'):

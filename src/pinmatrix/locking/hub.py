@@ -111,7 +111,9 @@ def _why(error: BaseException) -> str:
     status = getattr(getattr(cause, "response", None), "status_code", None)
     if isinstance(cause, GatedRepoError):
         return "is gated; accept its terms on the hub and set HF_TOKEN"
-    if status in (401, 403, 404):
+    if status == 403:  # also what a mirror or a proxy says of a public model that it does not pass on
+        return "is refused by the hub (HTTP 403); check HF_TOKEN and HF_ENDPOINT, or name a local folder"
+    if status in (401, 404):
         return f"is private or does not exist (HTTP {status}); check its name, or set HF_TOKEN"
     seen = f"HTTP {status}" if status else type(cause).__name__
     return f"cannot be reached on the hub ({seen}); try again, or name a local folder"
