@@ -1,0 +1,98 @@
+"""The runs in results/ say what the docs say of them."""
+
+from functools import cache
+from pathlib import Path
+
+import pytest
+from packaging.specifiers import SpecifierSet
+
+from pinmatrix.judging.verdicts import judge
+from pinmatrix.store.folder import read_cells
+
+ROOT = Path(__file__).parents[2]
+BAD_RELEASES = {
+    "sampling_repeats_draws": "<=0.5.3",
+    "topk_mixed_k": "==0.6.0",
+    "topk_close_values": ">=0.6.0,<=0.6.4",
+    "mla_page_overflow": "<0.6.11",
+    "decode_negative_logits": "<0.7",
+}
+
+
+@cache
+def published(matrix):
+    return {cell.plan.cell.id: cell for cell in judge(read_cells([ROOT / "results" / matrix]))}
+
+
+def ran(matrix):
+    cells = [cell for cell in published(matrix).values() if cell.observed]
+    return [(cell, each) for cell in cells for each in cell.checks if each.evidence == "ran"]
+
+
+def check(cell, name):
+    (found,) = (each for each in cell.checks if each.name == name)
+    return found
+
+
+@pytest.mark.parametrize("repro", BAD_RELEASES)
+@pytest.mark.parametrize("release", ["0.5.3", "0.6.0", "0.6.1", "0.6.6", "0.6.11", "0.7.0"])
+def test_each_repro_fails_on_its_bad_releases_alone(repro, release):
+    seen = check(published("kernels")[f"fi{release}-sm90-default"], repro)
+    if (repro, release) == ("topk_close_values", "0.5.3"):
+        assert seen.status == "unsupported"
+    elif release in SpecifierSet(BAD_RELEASES[repro]):
+        assert (seen.status, seen.evidence, seen.cause.kind) == ("fail", "ran", "wrong-result")
+    else:
+        assert (seen.status, seen.evidence) == ("pass", "ran")
+
+
+@pytest.mark.parametrize("pair", ["vllm0.25.1-fi0.6.13", "vllm0.25.1-fi0.6.14", "vllm0.26.0-fi0.6.14"])
+def test_flashinfer_is_compared_on_all_of_gsm8k(pair):
+    cell = published("serving")[f"{pair}-sm90-flashinfer"]
+    gsm8k = check(cell, "gsm8k")
+    assert check(cell, "backend").status == "pass"
+    assert gsm8k.n == 1319 and gsm8k.difference and gsm8k.figures["accuracy"] > 0.2
+
+
+def test_the_pair_that_cannot_start_is_red_with_its_cause():
+    server = check(published("serving")["vllm0.26.0-fi0.6.6-sm90-flashinfer"], "server")
+    assert (server.status, server.evidence) == ("fail", "ran")
+    assert "unexpected keyword argument 'cache'" in server.cause.message
+
+
+def test_the_patch_turns_the_repro_green():
+    statuses = {name: cell.status for name, cell in published("mla_page_patch").items()}
+    assert statuses == {"fi0.6.6-sm90-default": "fail", "fi0.6.6-patched-sm90-default": "pass"}
+
+
+def test_no_blackwell_cell_claims_a_run():
+    cells = [cell for name in ("kernels", "serving") for cell in published(name).values()]
+    blackwell = [cell for cell in cells if cell.plan.cell.arch == "sm100"]
+    assert blackwell and all(cell.status != "pass" and cell.observed is None for cell in blackwell)
+
+
+@pytest.mark.parametrize(
+    ("matrix", "repro", "bad", "good"),
+    [
+        ("mla_prefill_lse", "mla_prefill_lse_layout", "vllm0.10.2-fi0.3.0", "vllm0.11.0-fi0.3.1"),
+        ("moe_lora_rows", "moe_lora_rows", "vllm0.13.0-fi0.5.3", "vllm0.14.0-fi0.5.3"),
+        ("moe_lora_rows", "attention_padding_nan", "vllm0.13.0-fi0.5.3", "vllm0.11.0-fi0.3.1"),
+        ("mla_page_bisect-bisect-mla_page_overflow", "mla_page_overflow", "fi0.6.10.post1", "fi0.6.11"),
+    ],
+)
+def test_a_repro_tells_the_bad_release_from_the_good_one(matrix, repro, bad, good):
+    seen = {cell.plan.cell.pair: each for cell, each in ran(matrix) if each.name == repro}
+    assert (seen[bad].status, seen[bad].cause.kind, seen[good].status) == ("fail", "wrong-result", "pass")
+
+
+def test_a_script_is_unconfirmed_until_a_published_run_has_seen_it_fail():
+    matrices = [folder.name for folder in (ROOT / "results").iterdir() if folder.is_dir()]
+    failed = {each.name for matrix in matrices for _, each in ran(matrix) if each.status == "fail"}
+    for script in (ROOT / "repro").glob("*.py"):
+        assert ("# unconfirmed = true" in script.read_text()) != (script.stem in failed), script.name
+
+
+def test_the_benchmark_compiled_no_kernel_on_the_gpu_host():
+    attempts = [each.attempt for cell in read_cells([ROOT / "results" / "gpu_time"]) for each in cell.attempts]
+    assert len({attempt.cell for attempt in attempts}) == 6
+    assert not any(attempt.observed.kernels_compiled for attempt in attempts)
