@@ -1,5 +1,6 @@
 """The incident matrices with their committed locks, on hosts that cannot run all of them."""
 
+import re
 import shutil
 
 import pytest
@@ -22,8 +23,8 @@ def offline(monkeypatch):
 
 def test_the_docs_give_a_command_for_each():
     page = (FOLDER.parents[1] / "docs" / "incidents.md").read_text(encoding="utf-8")
-    assert len(NAMES) == 6
-    assert [name for name in NAMES if f"pinmatrix run matrices/incidents/{name}.toml" not in page] == []
+    assert len(NAMES) == 7
+    assert sorted(re.findall(r"pinmatrix (?:run|bisect) matrices/incidents/(\w+)\.toml", page)) == NAMES
 
 
 @each_matrix
