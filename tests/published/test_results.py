@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 from packaging.specifiers import SpecifierSet
+from support.report_samples import verdicts_in
 
-from pinmatrix.judging.verdicts import judge
 from pinmatrix.store.folder import read_cells
 
 ROOT = Path(__file__).parents[2]
@@ -18,10 +18,12 @@ BAD_RELEASES = {
     "decode_negative_logits": "<0.7",
 }
 
+pytestmark = pytest.mark.skipif(not (ROOT / "results").is_dir(), reason="this copy has no results/ folder")
+
 
 @cache
 def published(matrix):
-    return {cell.plan.cell.id: cell for cell in judge(read_cells([ROOT / "results" / matrix]))}
+    return {cell.plan.cell.id: cell for cell in verdicts_in(ROOT / "results" / matrix)}
 
 
 def ran(matrix):
