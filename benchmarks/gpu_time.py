@@ -62,6 +62,10 @@ def the_gpu() -> Gpu:
     return gpus[0]
 
 
+def cpu_seconds() -> float:
+    return sum(os.times()[:4])
+
+
 def host() -> dict[str, Any]:
     gpu, date = the_gpu(), time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     return {"gpu": gpu.name, "driver": gpu.driver, "cores": os.cpu_count(), "started": date}
@@ -79,17 +83,21 @@ def build(bench: Bench) -> dict[str, Any]:
 
 def install_plain(bench: Bench) -> dict[str, Any]:
     bench.fresh("environments")
-    before = sum(os.times()[:4])
+    before = cpu_seconds()
     for work in bench.work:
         for venv in work.recipe.locks:
             if not bench.plain(work, venv).exists():
                 install(work.recipe, venv, bench.plain(work, venv))
-    return {"install_and_bytecode_cpu_seconds": round(sum(os.times()[:4]) - before, 1)}
+    return {"install_and_bytecode_cpu_seconds": round(cpu_seconds() - before, 1)}
 
 
 def with_pinmatrix(bench: Bench) -> dict[str, Any]:
     for work in bench.work:
         shutil.rmtree(paths.cache("jit", work.recipe.key()), ignore_errors=True)
+    before = cpu_seconds()
+    for work in bench.work:
+        prepare(work, VenvRuntime())  # the caches now hold what `pinmatrix build` leaves there, and nothing of a run
+    warming = {"warming_cpu_seconds": round(cpu_seconds() - before, 1)}
     results, where = bench.fresh("results"), host()
     command = [sys.executable, "-m", "pinmatrix", "run", str(bench.matrix), "--results", str(results)]
     command += ["--runtime=venv", f"--jobs={len(bench.work)}", *([f"--bundle={bench.bundle}"] if bench.bundle else [])]
@@ -105,7 +113,7 @@ def with_pinmatrix(bench: Bench) -> dict[str, Any]:
         names = {check.name for check in wanted.evals} | {check.name for check in wanted.repros}
         verdicts = {check.name: check.status for check in verdict.checks if check.name in names}
         cells[cell.plan.cell.id] = {"phases": verdict.phases, "verdicts": verdicts}
-    return where | {"seconds": seconds, "cells": cells, "kernels_compiled": sorted(compiled)}
+    return where | warming | {"seconds": seconds, "cells": cells, "kernels_compiled": sorted(compiled)}
 
 
 def plain_cell(bench: Bench, work: Work) -> by_hand.Cell:

@@ -11,11 +11,14 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
+from packaging.version import Version
+
 from pinmatrix import agent, paths
 from pinmatrix.agent.children import LONGEST_COMPILE
 from pinmatrix.building.kernels import KernelStore, module_id, wanted_modules
 from pinmatrix.building.learning import learnt_modules
 from pinmatrix.errors import HostError
+from pinmatrix.files import key_of
 from pinmatrix.jobs.compilers import turn_to_compile
 from pinmatrix.jobs.tickets import salvage, ticket_path
 from pinmatrix.jobs.work import Work
@@ -25,13 +28,15 @@ from pinmatrix.locking.model import Asset
 from pinmatrix.matrix.model import KernelModule
 from pinmatrix.progress import log, step
 from pinmatrix.runtimes import processes
-from pinmatrix.runtimes.base import Built, Invocation, Mount, Runtime
+from pinmatrix.runtimes.base import Built, Command, Invocation, Mount, Runtime
 from pinmatrix.store.folder import read_attempts
 from pinmatrix.store.records import Observation
 from pinmatrix.upstream.knobs import asked_backends, translate
+from pinmatrix.upstream.toolkits import MODEL_CLASSES_CACHED_FROM
 
 AGENT = "pinmatrix_agent"
 WEIGHTS = ("*.safetensors", "*.bin")  # a model may hold both, and only one is loaded
+LONGEST_INSPECTION = 300.0
 
 
 @dataclass(frozen=True)
@@ -110,20 +115,52 @@ def cache_mount(work: Work, runtime: Runtime, built: Built) -> Mount:
     return Mount(folder, "/job-cache", writable=True)
 
 
+def _without_gpu(
+    work: Work, runtime: Runtime, built: Built, folder: Path, args: list[str], *mounts: Mount, compilers: int = 1
+) -> Command:
+    """Runs the agent's module ``args[0]`` in a job folder, with the caches that the cell's jobs will have."""
+    job, caches = Mount(folder, "/job", writable=True), cache_mount(work, runtime, built)
+    env = cell_variables(work, f"{runtime.view(job)}/scratch", runtime.view(caches), compilers)
+    argv = processes.kept([built.python, "-m", f"{AGENT}.{args[0]}", *args[1:]], built.python, f"{AGENT}/keeper.py")
+    return runtime.command(built, Invocation(argv, [job, *mounts, caches], env))
+
+
 def _compile(work: Work, runtime: Runtime, built: Built, store: KernelStore, modules: list[KernelModule]) -> None:
     store.folder.mkdir(exist_ok=True)
     title = f"compiling FlashInfer kernels of {work.cell.pair} for {work.cell.arch}"
     with turn_to_compile() as compilers, job_folder() as folder, step(title):
         (folder / "modules.json").write_text(json.dumps([{"id": module_id(m), **asdict(m)} for m in modules]))
-        job, out = Mount(folder, "/job", writable=True), Mount(store.folder, "/kernels", writable=True)
-        caches = cache_mount(work, runtime, built)
-        argv = [built.python, "-m", f"{AGENT}.kernels", "modules.json", runtime.view(out), work.recipe.toolkit]
-        env = cell_variables(work, f"{runtime.view(job)}/scratch", runtime.view(caches), compilers)
-        argv = processes.kept(argv, built.python, f"{AGENT}/keeper.py")
-        command = runtime.command(built, Invocation(argv, [job, out, caches], env))
+        out = Mount(store.folder, "/kernels", writable=True)
+        args = ["kernels", "modules.json", runtime.view(out), work.recipe.toolkit]
+        command = _without_gpu(work, runtime, built, folder, args, out, compilers=compilers)
         finished = processes.run(command, LONGEST_COMPILE * len(modules), title)
     if finished.code:
         log.info("%s: kernels will be compiled on first use: %s", work.cell.id, finished.reason)
+
+
+def _architectures(model: Path) -> list[str]:
+    try:
+        names = json.loads((model / "config.json").read_bytes())["architectures"]
+        return [name for name in names if name.isidentifier()] if isinstance(names, list) else []
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):  # vLLM will refuse it in its own words
+        return []
+
+
+def _inspect_model(work: Work, runtime: Runtime, built: Built) -> None:
+    """Tried once. If it fails, the server does the same work, and any fault in it is then the cell's result."""
+    if not (work.model and work.cell.vllm and Version(work.cell.vllm.release) >= MODEL_CLASSES_CACHED_FROM):
+        return
+    if not (names := _architectures(_model(work, work.model))):
+        return
+    tried, title = cache_mount(work, runtime, built).source / f"inspected-{key_of(names)}", f"inspecting {names[0]}"
+    with processes.exclusive(tried):
+        if tried.exists():
+            return
+        with suppress(HostError), job_folder() as folder, step(f"{title} in {work.cell.pair}"):
+            command = _without_gpu(work, runtime, built, folder, ["architectures", *names])
+            if (finished := processes.run(command, LONGEST_INSPECTION, title)).code:
+                log.info("%s: %s is left to the server: %s", work.cell.id, title, finished.reason)
+        tried.touch()
 
 
 def _modules(work: Work) -> list[KernelModule]:
@@ -154,7 +191,7 @@ def _model(work: Work, asset: Asset) -> Path:
 
 @processes.using_cache()
 def build_environment(work: Work, runtime: Runtime, *, kernels: bool = True) -> Built:
-    """Install the lock, and put into it the kernels that are compiled or can be."""
+    """Install the lock, and put into it the kernels that are compiled or can be. Warms vLLM's own cache with them."""
     store = _store(work)
     if kernels and runtime.takes_kernels:
         if work.model:
@@ -167,7 +204,10 @@ def build_environment(work: Work, runtime: Runtime, *, kernels: bool = True) -> 
             with processes.exclusive(store.folder):
                 if missing := store.missing(modules):
                     _compile(work, runtime, built, store, missing)
-    return runtime.build(work.recipe, store.libraries())
+    built = runtime.build(work.recipe, store.libraries())
+    if kernels and runtime.takes_kernels:
+        _inspect_model(work, runtime, built)
+    return built
 
 
 def weights_in(model: Path) -> float:

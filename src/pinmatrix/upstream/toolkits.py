@@ -1,4 +1,4 @@
-"""CUDA base images, and how FlashInfer is told which arch to compile for."""
+"""CUDA base images, what a build can do ahead of time, and how FlashInfer is told which arch to compile for."""
 
 from __future__ import annotations
 
@@ -18,6 +18,9 @@ BASE_IMAGES = {
 
 # Earlier releases build torch extensions, with other generators and another layout.
 PREBUILT_KERNELS_FROM = Version("0.5.0")
+
+# From this vLLM on, what it learns by inspecting a model's class is kept in its cache folder.
+MODEL_CLASSES_CACHED_FROM = Version("0.11.0")
 
 # The packages whose files the compiler reads, or whose build sets its flags.
 KERNEL_INPUTS = ("flashinfer-python", "apache-tvm-ffi", "torch")
