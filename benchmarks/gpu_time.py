@@ -91,13 +91,18 @@ def install_plain(bench: Bench) -> dict[str, Any]:
     return {"install_and_bytecode_cpu_seconds": round(cpu_seconds() - before, 1)}
 
 
-def with_pinmatrix(bench: Bench) -> dict[str, Any]:
+def reset_caches(bench: Bench) -> float:
+    """Leave in them what `pinmatrix build` does, and nothing of a run. Returns the CPU seconds of putting that back."""
+    build(bench)
     for work in bench.work:
         shutil.rmtree(paths.cache("jit", work.recipe.key()), ignore_errors=True)
     before = cpu_seconds()
-    for work in bench.work:
-        prepare(work, VenvRuntime())  # the caches now hold what `pinmatrix build` leaves there, and nothing of a run
-    warming = {"warming_cpu_seconds": round(cpu_seconds() - before, 1)}
+    build(bench)
+    return round(cpu_seconds() - before, 1)
+
+
+def with_pinmatrix(bench: Bench) -> dict[str, Any]:
+    warming = {"inspection_cpu_seconds": reset_caches(bench)}
     results, where = bench.fresh("results"), host()
     command = [sys.executable, "-m", "pinmatrix", "run", str(bench.matrix), "--results", str(results)]
     command += ["--runtime=venv", f"--jobs={len(bench.work)}", *([f"--bundle={bench.bundle}"] if bench.bundle else [])]

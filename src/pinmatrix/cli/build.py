@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_matrix_argument(parser)
     add_placement_arguments(parser)
     add_batch_arguments(parser)
-    parser.add_argument("--no-kernels", action="store_true", help="leave FlashInfer's kernels to be compiled later")
+    parser.add_argument("--no-kernels", action="store_true", help="only install; leave the kernels for `run`")
     parser.add_argument(
         "--dockerfiles", type=Path, metavar="DIR", help="only write each cell's Dockerfile and build context here"
     )

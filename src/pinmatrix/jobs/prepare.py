@@ -191,7 +191,7 @@ def _model(work: Work, asset: Asset) -> Path:
 
 @processes.using_cache()
 def build_environment(work: Work, runtime: Runtime, *, kernels: bool = True) -> Built:
-    """Install the lock, and put into it the kernels that are compiled or can be. Warms vLLM's own cache with them."""
+    """Install the lock and the kernels that are compiled or can be, and have vLLM inspect the model's class."""
     store = _store(work)
     if kernels and runtime.takes_kernels:
         if work.model:
