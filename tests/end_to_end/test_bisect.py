@@ -3,14 +3,13 @@
 import json
 import shlex
 import shutil
-from pathlib import Path
 
 import pytest
 from support.api_sources import publish, vllm_files
 from support.local_index import LocalIndex
 from support.loopback_slurm import ON_SLURM
 from support.own_sources import commit_wheels
-from support.stand_in_host import ADDS, FLASHINFER, VLLM_START_UP
+from support.stand_in_host import ADDS, FLASHINFER, VLLM_SERVER, publish_vllm
 
 from pinmatrix.bundling import tool
 from pinmatrix.cli import main
@@ -40,13 +39,11 @@ def add_flashinfer(index, version, bias=0, requires=()):
 
 def add_vllm(index, version, answer="The answer is"):
     """Its server really makes the call that FlashInfer 0.6.6 refuses."""
-    server = Path(__file__).parents[1].joinpath("support/stand_in_vllm.py").read_text()
     files = {
         "vllm/__init__.py": "from vllm.model_executor.warmup.kernel_warmup import kernel_warmup\nkernel_warmup()\n",
-        "vllm/model_executor/warmup/kernel_warmup.py": VLLM_START_UP,
-        "vllm/cli.py": server.replace("The answer is", answer),
+        "vllm/cli.py": VLLM_SERVER.replace("The answer is", answer),
     }
-    index.add("vllm", version, files=files, requires=["torch==2.11.0"], scripts={"vllm": "vllm.cli:main"})
+    publish_vllm(index, version, files, pins=())
 
 
 def ends(result):

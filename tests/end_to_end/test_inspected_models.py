@@ -1,10 +1,9 @@
 """vLLM inspects a model's class before the cell takes a GPU."""
 
 import json
-from pathlib import Path
 
 import pytest
-import support
+from support.stand_in_host import publish_vllm
 
 REGISTRY = """
 import os, types
@@ -21,15 +20,13 @@ ModelRegistry = types.SimpleNamespace(models={name: entry(name, "vllm." + home) 
 FINDS_IT = """
 import os
 assert open(os.environ["XDG_CACHE_HOME"] + "/modelinfos").read() == "Llama with no GPU\\n"
+assert not any("inspected" in name for name in os.listdir(os.environ["XDG_CACHE_HOME"]))
 """
 TWO_SERVERS = 'serve = true\n[defaults]\nmodel = "./model"\n[variants.one]\n[variants.two]\neager = true'
 
 
 def serve(project, index, config, vllm="0.26.0", **scripts):
-    server = Path(next(iter(support.__path__)), "stand_in_vllm.py").read_text()
-    files = {"vllm/__init__.py": "", "vllm/cli.py": server, "vllm/model_executor/models/registry.py": REGISTRY}
-    requires = ["torch==2.11.0", "flashinfer-python==0.6.14"]
-    index.add("vllm", vllm, files=files, requires=requires, scripts={"vllm": "vllm.cli:main"})
+    publish_vllm(index, vllm, {"vllm/model_executor/models/registry.py": REGISTRY})
     project.add_model()
     (project.folder / "model/config.json").write_text(json.dumps(config))
     project.write(f'vllm = ["{vllm}"]\nflashinfer = ["0.6.14"]\narch = ["hopper"]', TWO_SERVERS, **scripts)

@@ -38,6 +38,7 @@ import flashinfer
 def kernel_warmup():
     flashinfer.autotune(True, cache=None)
 """
+VLLM_SERVER = Path(__file__).with_name("stand_in_vllm.py").read_text()
 ADDS = "import flashinfer\nassert flashinfer.add(1, 2) == 3, 'the sum is wrong'\n"
 
 
@@ -105,13 +106,18 @@ def fill_index(index):
     ):
         source = FLASHINFER.format(version=version, bias=bias, parameters=parameters)
         index.add("flashinfer-python", version, files={"flashinfer/__init__.py": source}, requires=[*requires, "ninja"])
-    files = {
+    publish_vllm(index, "0.26.0")
+
+
+def publish_vllm(index, version, files=(), pins=("flashinfer-python==0.6.14",)):
+    """The stand-in server, with ``files`` added or replaced."""
+    own = {
         "vllm/__init__.py": "",
         "vllm/model_executor/warmup/kernel_warmup.py": VLLM_START_UP,
-        "vllm/cli.py": Path(__file__).with_name("stand_in_vllm.py").read_text(),
+        "vllm/cli.py": VLLM_SERVER,
     }
-    requires = ["torch==2.11.0", "flashinfer-python==0.6.14"]
-    index.add("vllm", "0.26.0", files=files, requires=requires, scripts={"vllm": "vllm.cli:main"})
+    requires = ["torch==2.11.0", *pins]
+    index.add("vllm", version, files=own | dict(files), requires=requires, scripts={"vllm": "vllm.cli:main"})
 
 
 def hear_signals():

@@ -118,7 +118,7 @@ def cache_mount(work: Work, runtime: Runtime, built: Built) -> Mount:
 def _without_gpu(
     work: Work, runtime: Runtime, built: Built, folder: Path, args: list[str], *mounts: Mount, compilers: int = 1
 ) -> Command:
-    """Runs the agent's module ``args[0]`` in a job folder, with the caches that the cell's jobs will have."""
+    """The command for the agent's module ``args[0]``, in a job folder, with the caches of the cell's jobs."""
     job, caches = Mount(folder, "/job", writable=True), cache_mount(work, runtime, built)
     env = cell_variables(work, f"{runtime.view(job)}/scratch", runtime.view(caches), compilers)
     argv = processes.kept([built.python, "-m", f"{AGENT}.{args[0]}", *args[1:]], built.python, f"{AGENT}/keeper.py")
@@ -150,9 +150,10 @@ def _inspect_model(work: Work, runtime: Runtime, built: Built) -> None:
     """Tried once. If it fails, the server does the same work, and any fault in it is then the cell's result."""
     if not (work.model and work.cell.vllm and Version(work.cell.vllm.release) >= MODEL_CLASSES_CACHED_FROM):
         return
-    if not (names := _architectures(_model(work, work.model))):
+    if not (names := _architectures(model_folder(work.model))):
         return
-    tried, title = cache_mount(work, runtime, built).source / f"inspected-{key_of(names)}", f"inspecting {names[0]}"
+    caches, title = cache_mount(work, runtime, built).source, f"inspecting {names[0]}"
+    tried = caches.with_name(f"{caches.name}.inspected-{key_of(names)}")  # outside the folder that jobs write to
     with processes.exclusive(tried):
         if tried.exists():
             return
