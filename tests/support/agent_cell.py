@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from support.stand_in_host import VLLM_SERVER
 
 import pinmatrix.agent
 
@@ -31,7 +32,7 @@ def make_environment(root: Path) -> Path:
     venv.create(root / "venv", symlinks=True)
     python = root / "venv/bin/python"
     vllm = root / "venv/bin/vllm"
-    vllm.write_text(f"#!{python}\n" + Path(__file__).with_name("stand_in_vllm.py").read_text())
+    vllm.write_text(f"#!{python}\n{VLLM_SERVER}")
     vllm.chmod(0o755)
     (site,) = root.glob("venv/lib/*/site-packages")
     (site / "Some_Package-1.2.0.dist-info").mkdir()
