@@ -8,6 +8,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import time
 import urllib.request
 from collections.abc import Iterator
@@ -131,7 +132,7 @@ def run(cells: list[Cell], folder: Path) -> dict[str, Any]:
     for cell in cells:
         (folder / cell.name).mkdir()
         done[cell.name] = run_cell(cell, home, folder / cell.name)
-        print(cell.name, done[cell.name]["phases"], flush=True)
+        print(cell.name, done[cell.name]["phases"], file=sys.stderr)
     seconds = round(time.monotonic() - start, 1)
     compiled = sorted(library.stem for library in home.glob(".cache/flashinfer/**/*.so"))
     return {"seconds": seconds, "cells": done, "kernels_compiled": compiled}
