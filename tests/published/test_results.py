@@ -1,5 +1,6 @@
 """The runs in results/ say what the docs say of them."""
 
+import json
 from functools import cache
 from pathlib import Path
 
@@ -98,3 +99,17 @@ def test_the_benchmark_compiled_no_kernel_on_the_gpu_host():
     attempts = [each.attempt for cell in read_cells([ROOT / "results" / "gpu_time"]) for each in cell.attempts]
     assert len({attempt.cell for attempt in attempts}) == 6
     assert not any(attempt.observed.kernels_compiled for attempt in attempts)
+
+
+def test_the_benchmark_holds_the_gpu_five_times_less_with_the_same_verdicts():
+    measured = json.loads((ROOT / "benchmarks" / "gpu_time.json").read_text())
+    plain, ours = measured["by_hand"], measured["pinmatrix"]
+    assert (measured["by_hand_seconds"], measured["pinmatrix_seconds"]) == (plain["seconds"], ours["seconds"])
+    assert plain["seconds"] >= 5 * ours["seconds"]
+    assert plain["gpu"] == ours["gpu"]
+    assert plain["kernels_compiled"] and not ours["kernels_compiled"]
+    assert set(plain["cells"]) == set(ours["cells"]) == set(published("gpu_time"))
+    for name, cell in published("gpu_time").items():
+        verdicts = plain["cells"][name]["verdicts"]
+        assert verdicts == ours["cells"][name]["verdicts"] == {each: check(cell, each).status for each in verdicts}
+        assert ours["cells"][name]["phases"] == cell.phases
