@@ -166,6 +166,27 @@ def test_an_export_has_the_cells_kernels_and_its_status_while_the_settings_stay(
 
 
 @pytest.mark.slow
+def test_an_offline_host_runs_the_move_from_a_bundle_and_no_other(deployment, gpu, ask, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("pinmatrix.bundling.tool.dependencies", lambda python, platform: [])
+    monkeypatch.chdir(tmp_path)
+    deployment(tmp_path, weights=False)
+    ask("--to", NEW, "--no-run", code=0)
+    assert main(["bundle", "move.toml", "--output", "packed"]) == 0
+    shutil.rmtree("locks")
+    monkeypatch.setenv("PINMATRIX_CACHE", str(tmp_path / "there"))
+
+    gpu.wrong = {("miniature", OLD)}
+    report = ask("--to", NEW, "--bundle", "packed", "--json", code=0)
+    assert (report["verdict"], gpu.ran) == ("go", [("miniature", OLD), ("miniature", NEW)])
+    assert report["packages"]["extra"] == {"from": None, "to": "1.0"}
+    assert "took the bundle's copies of the model and of the command's files" in report["notes"]
+
+    deployment(tmp_path, weights=False, more="--max-model-len 64")
+    assert main(["upgrade", "compose.yaml", "--to", NEW, "--bundle", "packed"]) == 2
+    assert "the bundle has no matrix of this deployment's move" in capsys.readouterr().err
+
+
+@pytest.mark.slow
 def test_the_reverse_move_stops_before_the_weights(deployment, folder, gpu, ask):
     deployment(folder)
     gpu.wrong = {("miniature", OLD)}

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from pinmatrix.building.recipe import Supply
-from pinmatrix.bundling.unpack import open_bundle
+from pinmatrix.bundling.unpack import Bundle, open_bundle
 from pinmatrix.core.errors import InputError
 from pinmatrix.preflight import Settings
 from pinmatrix.runtimes.choice import RUNTIMES
@@ -65,12 +65,18 @@ def add_batch_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--confirm", action="store_true", help="go on with cells that fail the no-GPU check")
 
 
+def use_bundle(folder: Path) -> Bundle:
+    """Unpack the bundle, and go offline."""
+    bundle = open_bundle(folder)
+    os.environ["PINMATRIX_OFFLINE"] = "1"
+    return bundle
+
+
 def open_supply(args: argparse.Namespace) -> Supply:
-    """With ``--bundle``: unpack it, go offline, and point ``args`` at the matrix and the cells that it holds."""
+    """With ``--bundle``: use it, and point ``args`` at the matrix and the cells that it holds."""
     if args.bundle is None:
         return Supply(registry=args.registry)
-    bundle = open_bundle(args.bundle)
-    os.environ["PINMATRIX_OFFLINE"] = "1"
+    bundle = use_bundle(args.bundle)
     names = [n for n, path in bundle.matrices.items() if args.matrix is None or args.matrix.stem in (n, path.stem)]
     if len(names) != 1:
         raise InputError(f"name one of the matrices in {args.bundle}: {', '.join(bundle.matrices)}")

@@ -3,13 +3,14 @@
 import argparse
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from pinmatrix.building.recipe import Supply
 from pinmatrix.cli.common import require_writable
 from pinmatrix.cli.deployment import add_deployment_arguments, open_deployment
 from pinmatrix.cli.execution import add_execution_arguments, open_executor, open_runtime
-from pinmatrix.cli.placement import add_batch_arguments, add_runtime_arguments
+from pinmatrix.cli.placement import add_batch_arguments, add_runtime_arguments, use_bundle
 from pinmatrix.core.errors import HostError, InputError
 from pinmatrix.executors.base import Executor
 from pinmatrix.preflight import Settings
@@ -18,7 +19,7 @@ from pinmatrix.runtimes.base import Runtime
 from pinmatrix.upgrading.choices import Choices, choose_move
 from pinmatrix.upgrading.decision import Reason
 from pinmatrix.upgrading.driver import check_without_gpu, run_on_gpus
-from pinmatrix.upgrading.move import write_matrix
+from pinmatrix.upgrading.move import find_matrix, write_matrix
 from pinmatrix.upgrading.output import as_document, changes_text, decision_text
 
 
@@ -41,6 +42,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-weights", action="store_true", help="run the miniature alone, and fetch no weights")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     add_runtime_arguments(parser)
+    parser.add_argument(
+        "--bundle", type=Path, metavar="DIR", help="run offline, from a bundle of the matrix that --no-run wrote"
+    )
     add_batch_arguments(parser)
     add_execution_arguments(parser)
 
@@ -56,10 +60,15 @@ def run(args: argparse.Namespace) -> int:
     require_writable(folder)
     if named and named.exists() and os.path.exists(args.deployment) and named.samefile(args.deployment):
         raise InputError(f"--output would replace the deployment, {named}; name another file for the matrix")
+    bundle = use_bundle(args.bundle) if args.bundle else None
     deployment = open_deployment(args.deployment, args, folder)
     move = choose_move(deployment, Choices(args.to, args.old, args.arch, args.driver, not args.no_weights))
     matrix = named or folder / move.file_name
-    write_matrix(move, matrix, force=args.force)
+    if bundle:
+        matrix = find_matrix(move, matrix, bundle.matrices.values())
+        move = replace(move, notes=(*move.notes, "took the bundle's copies of the model and of the command's files"))
+    else:
+        write_matrix(move, matrix, force=args.force)
 
     outcome = check_without_gpu(move, matrix)
     if not args.json:
@@ -67,7 +76,8 @@ def run(args: argparse.Namespace) -> int:
     if args.no_run:
         outcome.reasons.append(Reason("open", "nothing ran, as --no-run asks"))
     else:
-        settings = Settings(args.results, args.rerun, args.confirm, args.base_image, Supply(registry=args.registry))
+        supply = bundle.supply if bundle else Supply(registry=args.registry)
+        settings = Settings(args.results, args.rerun, args.confirm, args.base_image, supply)
         run_on_gpus(outcome, settings, open_host)
 
     if args.json:

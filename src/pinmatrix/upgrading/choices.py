@@ -36,7 +36,7 @@ def choose_move(deployment: Deployment, choices: Choices) -> Move:
         notes.append(f"took vLLM {old} from --from, in place of the deployment's {deployment.vllm} and its packages")
         deployment = replace(deployment, flashinfer=None, packages={})
     flashinfer = deployment.flashinfer
-    if old is None or flashinfer == versions.pin(old):
+    if old is None or (flashinfer and flashinfer == versions.pin(old)):
         flashinfer = None
     stays = old == new and flashinfer is None
     if stays:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -83,3 +84,15 @@ def write_matrix(move: Move, matrix: Path, *, force: bool) -> None:
             )
     text = matrix_text(move, matrix)
     write_atomic(matrix, _HEADER.format(key=key_of(text)) + text)
+
+
+def find_matrix(move: Move, matrix: Path, packed: Iterable[Path]) -> Path:
+    """Find the matrix of a bundle that has the text which ``write_matrix`` would give ``matrix``."""
+    text = matrix_text(move, matrix)
+    for path in packed:
+        if path.read_text(encoding="utf-8").partition("\n")[2] == text:
+            return path
+    raise InputError(
+        f"the bundle has no matrix of this deployment's move to vLLM {move.new}; give the same deployment and options "
+        "as when its matrix was written, or write and pack that again"
+    )
