@@ -23,6 +23,7 @@ def read(source):
     "text",
     [
         "cd app && vllm serve weights --config serve.yaml",
+        "(cd tools && make); (cd app; vllm serve weights --config serve.yaml) &",
         'cd "$(dirname "$0")"; cd app/weights; cd ..; vllm serve ./weights --config serve.yaml',
         f"docker run -v ./app:/app -w /app {IMAGE} weights --config serve.yaml",
         f"cd app; docker run -v $PWD:/app {IMAGE} /app/weights --config /app/serve.yaml",
@@ -35,6 +36,19 @@ def test_relative_paths_start_at_the_working_folder(text):
     Path("app/serve.yaml").write_text("max-model-len: 777")
     deployment = read(text)
     assert (deployment.settings.defaults, deployment.gaps) == ({"model": "./app/weights", "max_model_len": 777}, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("(export VLLM_A=1; ./warm-up); vllm serve org/m", None),
+        ("export VLLM_A=0; (VLLM_A=1; (unset VLLM_A)); vllm serve org/m", "0"),
+        ("(export VLLM_A=1; case $X in a) echo;; esac; vllm serve org/m)", "1"),
+        ("FLAGS=(--seed 1); export VLLM_A=$(echo) VLLM_A=1; start() { vllm serve org/m; }", "1"),
+    ],
+)
+def test_what_a_subshell_sets_ends_with_it(text, value):
+    assert read_deployment(text, {}).env.get("VLLM_A") == value
 
 
 @pytest.mark.parametrize(

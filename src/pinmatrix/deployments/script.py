@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from copy import deepcopy
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from pinmatrix.core.errors import InputError
@@ -18,6 +19,16 @@ _DECLARATIONS = ("export", "local", "readonly", "declare")
 _TESTS = ("[", "[[", "test", "grep", "command", "which")  # outside an `if`, && or || follows them
 
 
+@dataclass(frozen=True)
+class _Outside:
+    """What comes back when a subshell ends."""
+
+    values: dict[str, str]
+    exported: dict[str, None]
+    working_folder: str
+    open_blocks: int
+
+
 class Script:
     """The variables of a script, as its statements go by. Every branch is taken, as no condition can be tested."""
 
@@ -30,6 +41,7 @@ class Script:
         self._follows_a_test = False
         self._conditional: list[str] = []
         self._sourcing: list[str] = []
+        self._subshells: list[_Outside] = []
         self.open_braces = 0
         self.function = ""  # the name of the one that was defined last
 
@@ -37,6 +49,9 @@ class Script:
         """Yield the statements that run a program, with those of the files that are sourced."""
         previous = ""
         for statement in statements(text, self.variables):
+            if statement in (["("], [")"]):
+                self._follow_bracket(statement[0])
+                continue
             if statement[0] == "function":
                 self.function = "".join(statement[1:2])
             elif statement[0] == "{" and not self.open_braces:  # as after name()
@@ -103,6 +118,15 @@ class Script:
             self._around.add_pins(words)
             return words
         return []
+
+    def _follow_bracket(self, bracket: str) -> None:
+        if bracket == "(":
+            values, folder = dict(self.variables.values), self._around.working_folder
+            self._subshells.append(_Outside(values, dict(self._exported), folder, self._open_blocks))
+        elif self._subshells and self._subshells[-1].open_blocks == self._open_blocks:  # else it ends a `case` pattern
+            outside = self._subshells.pop()
+            self.variables.values, self._exported = outside.values, outside.exported
+            self._around.working_folder = outside.working_folder
 
     def _change_arguments(self, command: str, rest: list[str]) -> None:
         arguments = self.variables.arguments

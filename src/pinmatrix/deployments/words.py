@@ -25,11 +25,16 @@ _PLAIN = re.compile(r"[\w./:,+@%-]+|.", re.DOTALL)
 
 
 def statements(text: str, variables: Variables) -> Iterator[list[str]]:
-    """Yield each statement's words. It reads on only when asked, so the caller can assign variables in between."""
+    """Yield each statement's words. It reads on only when asked, so the caller can assign variables in between.
+
+    A bracket, as around a subshell, is a statement of its own.
+    """
     scanner = _Scanner(_as_typed(text), variables)
     while scanner.position < len(scanner.text):
         if words := scanner.words(until=_ENDS_A_STATEMENT):
             yield words
+        if scanner.ended_by in ("(", ")"):
+            yield [scanner.ended_by]
 
 
 def split(text: str) -> list[str]:
@@ -51,6 +56,7 @@ def _as_typed(text: str) -> str:
 class _Scanner:
     def __init__(self, text: str, variables: Variables | None) -> None:
         self.text, self.position, self.variables = text, 0, variables
+        self.ended_by = ""  # the character after the words that were read last
 
     def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         if found := pattern.match(self.text, self.position):
@@ -85,6 +91,7 @@ class _Scanner:
                 words += self.variables.all_arguments()
             else:
                 words += self._word()
+        self.ended_by = character
         return words
 
     def _word(self) -> list[str]:
