@@ -20,6 +20,8 @@ from pinmatrix.agent.output import Log
 
 COMPILERS = frozenset({"nvcc", "cicc", "ptxas", "cudafe++", "fatbinary", "nvlink", "cc1plus", "ninja"})
 LONGEST_COMPILE = 2 * 3600.0
+# For processes that run side by side. Each would keep a thread spinning on every core.
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 POLL = 0.05
 HOST_GIB_EACH = 3  # of the host's memory, for a process that uses torch and a GPU
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict
 
-from pinmatrix.agent.children import Child, processes_that_fit
+from pinmatrix.agent.children import ONE_THREAD, Child, processes_that_fit
 from pinmatrix.agent.faults import Fault, describe_exit, diagnose, failure, host_fault, last_line
 from pinmatrix.agent.output import Log, write_whole
 from pinmatrix.agent.protocol import Engines
@@ -18,7 +18,6 @@ from pinmatrix.checks.miniature.cell.files import Run
 PACKAGE = "pinmatrix.checks.miniature.cell"
 POLL = 0.2
 LOADED = "Model loading took"  # in vLLM's log
-ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 ENGINE_VARIABLES = {
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",

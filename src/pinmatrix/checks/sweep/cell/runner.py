@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypedDict
 
-from pinmatrix.agent.children import Child, processes_that_fit
+from pinmatrix.agent.children import ONE_THREAD, Child, processes_that_fit
 from pinmatrix.agent.faults import Fault, diagnose, failure, host_fault
 from pinmatrix.agent.output import Log, write_whole
 from pinmatrix.agent.runner import Runner
@@ -57,7 +57,7 @@ class SweepRunner(Runner):
         workers = split_memory([SWEEPS[sweep].gpu_memory for sweep in sweeps], self.checks[0]["gpu_memory"])
         workers = workers[: processes_that_fit(len(workers))]
         command = [sys.executable, "-W", "ignore", "-m", RUN, *sweeps, "--workers", *map(str, workers)]
-        return Child(command, self.place.tool_environment(self._folder), self._folder, Log())
+        return Child(command, self.place.tool_environment(self._folder) | ONE_THREAD, self._folder, Log())
 
     def choose_next(self, names: Sequence[str]) -> str:
         """The first to end. If their process dies, it is the first of those that are left."""

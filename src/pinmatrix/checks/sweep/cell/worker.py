@@ -23,6 +23,7 @@ from pinmatrix.checks.sweep.cell.hangs import Gpu
 OPS = "pinmatrix.checks.sweep.cell.ops"
 CASE_TIMEOUT = 120.0  # seconds, without the time spent compiling
 KEPT_MEMORY = 2 * 2**30
+SPARES = 3  # crashes come in runs, and a process takes seconds to start
 
 
 @dataclass(frozen=True)
@@ -80,13 +81,18 @@ class Worker:
         self._context: Any = multiprocessing.get_context(start_method)
         multiprocessing.set_forkserver_preload(["torch"])
         self._process: Any = None
+        self._spares: list[tuple[Any, Connection]] = []  # started ahead, once a case has crashed
         self.gpu = self._start()
 
-    def _start(self) -> Gpu:
-        self._pipe, theirs = self._context.Pipe()
-        self._process = self._context.Process(target=_serve, args=(theirs,), daemon=True)
-        self._process.start()
+    def _launch(self) -> tuple[Any, Connection]:
+        ours, theirs = self._context.Pipe()
+        process = self._context.Process(target=_serve, args=(theirs,), daemon=True)
+        process.start()
         theirs.close()
+        return process, ours
+
+    def _start(self) -> Gpu:
+        self._process, self._pipe = self._spares.pop(0) if self._spares else self._launch()
         answer = self._receive()
         if not isinstance(answer, Gpu):
             raise Broken(getattr(answer, "message", answer))
@@ -112,13 +118,23 @@ class Worker:
         answer = self._receive()
         if not isinstance(answer, Result):
             raise Broken(answer)
-        if answer.outcome in ("crash", "hang"):
+        if answer.outcome == "hang":
             self.stop()
+        elif answer.outcome == "crash":
+            self._spares += [self._launch() for _ in range(SPARES - len(self._spares))]
+            _end(self._process, self._pipe)
+            self._process = None
         return answer
 
     def stop(self) -> None:
         if self._process is not None:
-            self._process.kill()
-            self._process.join(10)
-            self._pipe.close()
+            _end(self._process, self._pipe)
             self._process = None
+        while self._spares:
+            _end(*self._spares.pop())
+
+
+def _end(process: Any, pipe: Connection) -> None:
+    process.kill()
+    process.join(10)
+    pipe.close()

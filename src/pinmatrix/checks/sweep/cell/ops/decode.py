@@ -43,7 +43,7 @@ def check(case: Case) -> None:
     out, lse = Output(q.shape, DTYPE), Output(q.shape[:2], torch.float32)
 
     wrapper_class = flashinfer.BatchDecodeWithPagedKVCacheWrapper
-    options = {"use_tensor_cores": case.tensor_cores}
+    options = {"use_tensor_cores": case.tensor_cores, "backend": "fa2"}  # left to choose, 0.6.0 takes fa3
     if case.reuse == "graph":
         buffers = ("paged_kv_indptr_buffer", "paged_kv_indices_buffer", "paged_kv_last_page_len_buffer")
         options |= dict(zip(buffers, pages.table(), strict=True), use_cuda_graph=True)
