@@ -22,8 +22,9 @@ import by_hand
 from harness import Bench, cores, the_gpu
 from pool import Task, run_tasks
 
+from pinmatrix.agent.children import ONE_THREAD
 from pinmatrix.agent.protocol import Job
-from pinmatrix.checks.miniature.cell.batch import ENGINE_VARIABLES, ONE_THREAD, score_task
+from pinmatrix.checks.miniature.cell.batch import ENGINE_VARIABLES, score_task
 from pinmatrix.checks.miniature.cell.files import Run
 from pinmatrix.checks.sweep.cell.catalog import SWEEPS
 from pinmatrix.core.pins import ORACLE
@@ -148,7 +149,7 @@ def sweep_tasks(cell: Cell) -> list[Task]:
     tasks = []
     for memory, names in by_memory.items():
         command = [cell.python, "-W", "ignore", "-m", "pinmatrix.checks.sweep.cell.run", *names]
-        run = partial(by_hand.logged, command, cell.env, cell.folder / f"sweeps-{memory}.log")
+        run = partial(by_hand.logged, command, cell.env | ONE_THREAD, cell.folder / f"sweeps-{memory}.log")
         tasks.append(Task(f"{cell.work.cell.id} sweeps of {memory} GiB", memory, run))
     return tasks
 

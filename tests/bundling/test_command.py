@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support.local_index import LocalIndex, build_wheel
@@ -118,6 +119,15 @@ def test_the_chosen_cells_load_lock_and_fetch_on_an_offline_host(index, arrive, 
     assert (fetch_model(serving, locked.models["./weights", None]) / "model.safetensors").read_text() == "weights"
     assert len(list(paths.cache("models").iterdir())) == 1
     assert {"vllm-0.26.0", "torch-2.11.0", "flashinfer_python-0.6.0"} <= set(wheels(bundle))
+
+
+@pytest.mark.parametrize("name", ["fi-0.6.0", "fi-0.6.0.toml"])
+def test_a_matrix_with_dots_in_its_name_is_found_in_a_bundle(index, arrive, name):
+    shutil.copy("kernels.toml", "fi-0.6.0.toml")
+    assert pack("fi-0.6.0.toml", "kernels.toml") == 0
+    arrive()
+    assert main(["run", name, "--bundle", "out", "--runtime", "venv"]) == 0
+    assert [folder.name for folder in Path("pinmatrix-results").iterdir()] == ["fi-0.6.0"]
 
 
 def test_a_bundle_holds_no_token_index_address_or_local_path(index, arrive, tmp_path):

@@ -71,6 +71,7 @@ def test_every_other_red_is_the_crash_of_lora_on_experts(section, runs):
         ("0.20.2", "lora", "qwen3_moe:fp8"): "fail",
         ("0.36.0", "all", "bloom"): "error",
         ("0.36.0", "all", "olmo_hybrid"): "not-run",
+        ("0.36.0", "marlin", "qwen3_moe:fp8"): "error",
     }
     assert (
         runs["0.20.2", "lora", "qwen3_moe"].cause.kind == runs["0.20.2", "lora", "qwen3_moe:fp8"].cause.kind == "crash"

@@ -1,6 +1,7 @@
 """The runs in results/ say what the docs say of them."""
 
 import json
+import re
 from functools import cache
 from pathlib import Path
 
@@ -87,6 +88,34 @@ def test_no_blackwell_cell_claims_a_run():
 def test_a_repro_tells_the_bad_release_from_the_good_one(matrix, repro, bad, good):
     seen = {cell.plan.cell.pair: each for cell, each in ran(matrix) if each.name == repro}
     assert (seen[bad].status, seen[bad].cause.kind, seen[good].status) == ("fail", "wrong-result", "pass")
+
+
+def test_the_incidents_miniatures_are_as_listed():
+    page = (ROOT / "docs/measurements.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \| `(\S+)`, (\w+) \| ([\d.]+) \| ([\d.]+) \| (\w+) \|$", page, re.MULTILINE)
+    stored = []
+    for matrix in (path.stem for path in (ROOT / "matrices/incidents").glob("*.toml")):
+        for cell, each in ran(matrix) if (ROOT / "results" / matrix).is_dir() else ():
+            if each.name.startswith("miniature:"):
+                which = each.name.removeprefix("miniature:"), cell.plan.cell.variant.name, cell.plan.cell.vllm.release
+                stored.append((matrix, *which, f"{each.figures['ratio']:.2f}", each.status))
+    assert rows and sorted(rows) == sorted(stored)
+
+
+def test_the_newest_pair_served_gsm8k_in_a_container_and_compiled_no_kernel():
+    cell = published("releases")["vllm0.36.0-fi0.7.6.post1-sm90-flashinfer"]
+    assert (cell.observed.runtime, cell.observed.kernels_compiled) == ("docker", ())
+    assert (check(cell, "backend").status, check(cell, "gsm8k").status, check(cell, "gsm8k").n) == (
+        "pass",
+        "pass",
+        1319,
+    )
+
+
+@pytest.mark.parametrize("move", ["0.26.0-to-0.36.0", "0.36.0-to-0.26.0"])
+def test_the_upgrade_of_qwen3_next_ends_a_fault(move):
+    seen = {cell.plan.cell.vllm.release: each.status for cell, each in ran(f"upgrade-qwen3-next-{move}")}
+    assert seen == {"0.26.0": "fail", "0.36.0": "pass"}
 
 
 def test_a_script_is_unconfirmed_until_a_published_run_has_seen_it_fail():

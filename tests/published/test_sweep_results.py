@@ -7,7 +7,7 @@ import pytest
 from support.report_samples import verdicts_in
 
 ROOT = Path(__file__).parents[2]
-RELEASES = ("0.6.6", "0.6.14", "0.7.6.post1")
+RELEASES = ("0.5.3", "0.6.0", "0.6.6", "0.6.11", "0.6.14", "0.6.18.post1", "0.7.0", "0.7.6.post1")
 ROWS = {"right": "pass", "wrong": "wrong", "crashed": "crash", "refused": "refused"}
 ROWS |= {"outside the contract": "outside", "not launched": "not_launched"}
 
@@ -15,28 +15,41 @@ pytestmark = pytest.mark.skipif(not (ROOT / "results").is_dir(), reason="this co
 
 
 @pytest.fixture(scope="module")
-def sweeps():
-    """Each release's sweeps that ran."""
-    cells = {cell.plan.cell.id: cell for cell in verdicts_in(ROOT / "results/sweeps")}
-    return [[check for check in cells[f"fi{each}-sm90-core"].checks if "counts" in check.figures] for each in RELEASES]
+def cells():
+    stored = {cell.plan.cell.id: cell for cell in verdicts_in(ROOT / "results/sweeps")}
+    return [stored[f"fi{release}-sm90-core"] for release in RELEASES]
 
 
-def test_the_table_counts_the_published_cases(sweeps):
-    page = (ROOT / "docs/measurements.md").read_text()
-    totals = [sum((Counter(check.figures["counts"]) for check in checks), Counter()) for checks in sweeps]
+@pytest.fixture(scope="module")
+def page():
+    return (ROOT / "docs/measurements.md").read_text()
+
+
+def sweeps_of(cell):
+    return [check.figures for check in cell.checks if "counts" in check.figures]
+
+
+def test_the_table_counts_the_published_cases(cells, page):
+    totals = [sum((Counter(sweep["counts"]) for sweep in sweeps_of(cell)), Counter()) for cell in cells]
     for row, outcome in ROWS.items():
         assert f"| {row} | {' | '.join(f'{total[outcome]:,}' for total in totals)} |" in page
+    assert all(total.total() - total["not_launched"] >= 5000 for total in totals)
 
 
-def test_the_faults_found_are_those_listed(sweeps):
-    found = []
-    for checks in sweeps:
-        groups = [(check.name, group) for check in checks for group in check.figures["groups"]]
-        found.append({group["known"] or name for name, group in groups if not group["outside"]})
-    in_both = {"window_split_kv", "negative_logits", "masked_row_lse", "decode_several_queries", "cudnn_stale_scale"}
-    in_both |= {"softmax_low_temperature", "first_seed_only", "activation_misaligned", "rope_table_head_size"}
-    assert found == [in_both | {"mla_page_overflow", "mla_no_keys", "e5m2_clamped"}, in_both, {"window_split_kv"}]
+def test_each_release_held_the_gpu_for_under_a_minute(cells, page):
+    seconds = [cell.phases["gpu_held"] for cell in cells]
+    assert f"| seconds on the GPU | {' | '.join(f'{each:.0f}' for each in seconds)} |" in page
+    assert max(seconds) < 60
+    assert not any(cell.observed.kernels_compiled for cell in cells)
 
 
-def test_the_merge_results_that_were_the_sweeps_own_fault_do_not_count(sweeps):
-    assert "sweep:merge" not in {check.name for checks in sweeps for check in checks}
+def test_every_failure_is_a_listed_fault(cells, page):
+    found = [Counter() for _ in cells]
+    for counts, cell in zip(found, cells, strict=True):
+        for group in (group for sweep in sweeps_of(cell) for group in sweep["groups"] if not group["outside"]):
+            counts[group["known"]] += group["count"]
+    known_beforehand = set().union(*found) - {"activation_misaligned", "rope_table_head_size"}
+    for fault in known_beforehand:
+        assert f"| `{fault}` | {' | '.join(str(counts[fault] or '-') for counts in found)} |" in page
+    assert f"the sweeps found {len(known_beforehand)}." in page
+    assert list(found[-1]) == ["window_split_kv"]

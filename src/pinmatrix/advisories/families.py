@@ -40,7 +40,7 @@ FAMILIES = {
     "glm_moe_dsa": Family("GLM MoE DSA", ("mla", "sparse-mla", "moe")),
     "gpt2": Family("GPT-2", ("biases",)),
     "gpt_neox": Family("GPT-NeoX", ("biases",)),
-    "gpt_oss": Family("gpt-oss", ("moe", "window", "sinks", "biases", "quantized", "mxfp4")),
+    "gpt_oss": Family("gpt-oss", ("moe", "window", "sinks", "biases", "yarn-untruncated", "quantized", "mxfp4")),
     "granite": Family("Granite"),
     "granite_swa": Family("Granite SWA", ("window",)),
     "granitemoe": Family("Granite MoE", ("moe",)),

@@ -11,6 +11,7 @@ from pinmatrix.advisories.families import ALIASES, FAMILIES
 FEATURES = {
     "yarn-mscale": "YaRN with mscale and mscale_all_dim",
     "yarn-attention-factor": "YaRN with its own attention_factor",
+    "yarn-untruncated": "YaRN with truncate set to false",
     "llama4-scaling-in-rope": "llama_4_scaling_beta among its RoPE parameters",
     "window": "a sliding window",
     "sinks": "attention sinks",
@@ -96,13 +97,15 @@ def _rope_features(config: Config) -> Found:
     if isinstance(rope, dict):  # it may hold a section for each kind of layer
         sections = [rope, *(section for section in rope.values() if isinstance(section, dict))]
 
-    found = {"yarn-mscale": False, "yarn-attention-factor": False, "llama4-scaling-in-rope": False}
+    found = dict.fromkeys(("yarn-mscale", "yarn-attention-factor", "yarn-untruncated", "llama4-scaling-in-rope"), False)
     for section in sections:
         # A config that also has vLLM's own key for a setting gets the right scale.
         if section.get("llama_4_scaling_beta") and not config.get("llama_4_scaling"):
             found["llama4-scaling-in-rope"] = True
         if section.get("rope_type", section.get("type")) != "yarn" or section.get("apply_yarn_scaling") is False:
             continue
+        if section.get("truncate") is False:
+            found["yarn-untruncated"] = True
         if section.get("attention_factor") is not None:
             if not _is_default_factor(section["attention_factor"], section.get("factor")):
                 found["yarn-attention-factor"] = True

@@ -77,7 +77,8 @@ def open_supply(args: argparse.Namespace) -> Supply:
     if args.bundle is None:
         return Supply(registry=args.registry)
     bundle = use_bundle(args.bundle)
-    names = [n for n, path in bundle.matrices.items() if args.matrix is None or args.matrix.stem in (n, path.stem)]
+    wanted = args.matrix and args.matrix.name.removesuffix(".toml")
+    names = [name for name, path in bundle.matrices.items() if wanted in (None, name, path.stem)]
     if len(names) != 1:
         raise InputError(f"name one of the matrices in {args.bundle}: {', '.join(bundle.matrices)}")
     args.matrix = bundle.matrices[names[0]]

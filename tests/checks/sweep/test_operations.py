@@ -3,6 +3,7 @@
 import importlib
 import json
 import math
+import multiprocessing
 import os
 import signal
 import sys
@@ -218,6 +219,22 @@ def test_without_cubins_trtllm_is_refused_after_one_try(flashinfer):
             run_here(name, 1)
     operation("trtllm").loading_error.cache_clear()
     assert len(tries) == 1
+
+
+def test_a_crash_starts_spare_processes_which_end_with_the_worker(flashinfer, monkeypatch):
+    plant(monkeypatch, flashinfer, "activation.silu_and_mul", lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL))
+    fields = importlib.import_module(f"{worker.OPS}.activation").FIELDS
+    case = {name: values[0] for name, values in fields.items()} | {"seed": 0}
+    before, forked = set(multiprocessing.active_children()), worker.Worker("fork")
+    try:
+        assert forked.run("activation", case).outcome == "crash"
+        spares = set(multiprocessing.active_children()) - before
+        assert len(spares) == worker.SPARES
+        assert forked.run("activation", case | {"function": "gelu"}).outcome == "pass"
+        assert set(multiprocessing.active_children()) - before == spares
+    finally:
+        forked.stop()
+    assert set(multiprocessing.active_children()) == before
 
 
 def test_failures_are_grouped_and_shrunk_and_a_crash_costs_one_case(flashinfer, monkeypatch):
