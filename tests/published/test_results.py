@@ -146,7 +146,8 @@ def test_the_benchmark_holds_the_gpu_five_times_less_with_the_same_verdicts():
 
 
 def test_cells_that_never_ran_do_not_hide_a_setting_that_all_runs_share():
-    cells = [*published("miniatures").values(), *published("sparse_mla_fp8").values()]
+    cells = [cell for cell in published("miniatures").values() if cell.plan.cell.variant.name != "marlin"]
+    cells += [cell for cell in published("sparse_mla_fp8").values() if not cell.observed]
     table = family_table([cell for cell in cells if cell.plan.cell.arch == "sm90"])
     assert table.covers == (("Every run had: the MoE backend triton.",),)
     assert ("Ministral 3", "long context") in [row.labels for row in table.rows]

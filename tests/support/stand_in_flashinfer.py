@@ -73,6 +73,9 @@ class Ragged(Paged):
 
 
 class Decode(Paged):
+    def __init__(self, *arguments, backend, **options):  # left open, it is fa3 on some releases, which is not built
+        super().__init__(*arguments, **options)
+
     def plan(self, indptr, *rest, q_len_per_req=1, **options):
         super().plan(torch.arange(len(indptr)) * q_len_per_req, indptr, *rest, causal=True, **options)
 

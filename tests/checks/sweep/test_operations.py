@@ -371,6 +371,7 @@ def test_a_job_runs_its_sweeps_and_one_that_breaks_costs_no_other(tmp_path, gpu_
         + "\nfrom pinmatrix.checks.sweep.cell import catalog\nfrom pinmatrix.checks.sweep.cell.ops import common\n"
         "from dataclasses import replace\n"
         "common.DEVICE = 'cpu'\n"
+        "assert __import__('os').environ['OMP_NUM_THREADS'] == '1'\n"
         "for name, sweep in catalog.SWEEPS.items():\n"
         "    catalog.SWEEPS[name] = replace(sweep, cases=5, fields={'vocab': (7, 111), 'tokens': (2,)})\n"
         "globals().update(contents())\n"
@@ -381,7 +382,7 @@ def test_a_job_runs_its_sweeps_and_one_that_breaks_costs_no_other(tmp_path, gpu_
     names = ("softmax", "topk", "activation")
     sweeps = [{"name": f"sweep:{n}", "sweep": n, "gpu_memory": gpu_memory, "needs_server": False} for n in names]
     cell = AgentCell(tmp_path, tmp_path)
-    seen = cell.run(python=sys.executable, sweeps=sweeps, env={"OMP_NUM_THREADS": "1"})
+    seen = cell.run(python=sys.executable, sweeps=sweeps)
     assert json.loads((cell.out / seen["sweep:softmax"]["data"]).read_text())["counts"] == {"wrong": 5}
     assert outcome(seen["sweep:topk"]) == ("error", "host")
     assert seen["sweep:activation"]["figures"]["counts"] == {"pass": 5}
