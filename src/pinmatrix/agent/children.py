@@ -23,6 +23,7 @@ LONGEST_COMPILE = 2 * 3600.0
 # For processes that run side by side. Each would keep a thread spinning on every core.
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 POLL = 0.05
+LOW_PRIORITY = 10
 HOST_GIB_EACH = 3  # of the host's memory, for a process that uses torch and a GPU
 
 _lifelines: set[IO[bytes]] = set()
@@ -35,6 +36,17 @@ def processes_that_fit(most: int) -> int:
         if line.startswith("MemAvailable:"):
             free_gib = int(line.split()[1]) / 2**20
     return max(1, min(most, len(os.sched_getaffinity(0)), int(free_gib / HOST_GIB_EACH)))
+
+
+def yield_cores() -> None:
+    """Let other processes go first. Call it in a fork of a Child's command.
+
+    Linux can share the cores between sessions before it looks at a process's priority, and each Child has a session.
+    """
+    os.nice(LOW_PRIORITY)
+    if os.getsid(0) == os.getppid():  # any other session may be the user's own
+        with contextlib.suppress(OSError):  # the kernel may not group sessions
+            Path("/proc/self/autogroup").write_text(str(LOW_PRIORITY))
 
 
 class Child:

@@ -121,3 +121,19 @@ def test_a_fork_starts_cuda_before_vllm_can(monkeypatch, tmp_path):
     monkeypatch.setattr(engines.engine, "serve", lambda run, arguments: order.append("vllm"))
     engines._serve_on_gpu(Run(tmp_path), [])
     assert order == ["cuda", "vllm"]
+
+
+def test_an_engine_collects_its_own_garbage_and_never_walks_the_imports():
+    program = """
+import gc
+from pinmatrix.checks.miniature.cell import engines
+gc.disable()
+imported = []
+engines.keep_imports_from_collection()
+gc.unfreeze()
+cycle = []
+cycle.append(cycle)
+del cycle
+print(gc.isenabled(), gc.collect() > 0, any(each is imported for each in gc.get_objects()))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["True", "True", "False"]

@@ -4,6 +4,7 @@ Importing takes longer than serving a miniature. A fork also keeps a crash or a 
 """
 
 import contextlib
+import gc
 import importlib
 import json
 import os
@@ -78,6 +79,13 @@ def import_shared(modules: Sequence[str], log: Path) -> int:
     return len(modules)
 
 
+def keep_imports_from_collection() -> None:
+    """vLLM collects garbage several times as it starts and stops, and each time would walk all that is imported."""
+    gc.freeze()
+    gc.unfreeze = lambda: None
+    gc.enable()
+
+
 def serve_all(plan: Plan, serve: Callable[[Run, Sequence[str]], None]) -> None:
     """Serve each miniature as soon as the oracle has made it and a core is free."""
     unmade = [Run(Path(folder)) for folder in plan["runs"]]
@@ -114,10 +122,12 @@ def _serve_on_gpu(run: Run, arguments: Sequence[str]) -> None:
 
 def main(plan_file: str, how_many: str = str(len(SHARED_MODULES))) -> None:
     modules = SHARED_MODULES[: int(how_many)]
+    gc.disable()  # importing makes little garbage
     harmless = import_shared(modules, Path(plan_file).with_name("proof.log"))
     if harmless < len(modules):
         sys.stdout.flush()
         os.execv(sys.executable, [sys.executable, "-m", __spec__.name, plan_file, str(harmless)])
+    keep_imports_from_collection()
     serve_all(json.loads(Path(plan_file).read_text()), _serve_on_gpu)
     sys.stdout.flush()
     os._exit(0)  # unloading torch takes seconds

@@ -7,7 +7,6 @@ import argparse
 import json
 import multiprocessing
 import multiprocessing.connection
-import os
 import traceback
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -16,6 +15,7 @@ from typing import Any
 import torch
 import transformers
 
+from pinmatrix.agent.children import yield_cores
 from pinmatrix.checks.miniature.cell.oracle.errors import UnsupportedError
 from pinmatrix.checks.miniature.cell.oracle.make import make
 from pinmatrix.checks.miniature.cell.oracle.score import score
@@ -41,7 +41,7 @@ def write_result(path: Path, result: dict[str, Any]) -> None:
 def run_task(action: str, task: dict[str, Any]) -> None:
     """Run one task and write its result, whatever happens."""
     if action == "score":
-        os.nice(10)  # no GPU waits for a score
+        yield_cores()  # no GPU waits for a score
     try:
         result = {"status": "ok", "reason": "", **ACTIONS[action](task)}
     except UnsupportedError as error:
