@@ -145,9 +145,14 @@ def test_the_benchmark_holds_the_gpu_five_times_less_with_the_same_verdicts():
         assert ours["cells"][name]["phases"] == cell.phases
 
 
-def test_cells_that_never_ran_do_not_hide_a_setting_that_all_runs_share():
-    cells = [cell for cell in published("miniatures").values() if cell.plan.cell.variant.name != "marlin"]
-    cells += [cell for cell in published("sparse_mla_fp8").values() if not cell.observed]
+def test_the_setting_of_most_runs_is_said_once_and_each_exception_in_its_row():
+    cells = [*published("miniatures").values(), *published("sparse_mla_fp8").values()]
     table = family_table([cell for cell in cells if cell.plan.cell.arch == "sm90"])
-    assert table.covers == (("Every run had: the MoE backend triton.",),)
-    assert ("Ministral 3", "long context") in [row.labels for row in table.rows]
+    assert table.covers == (("Unless its row says otherwise, a run had: the MoE backend triton.",),)
+    labels = [row.labels for row in table.rows]
+    assert ("Ministral 3", "long context") in labels
+    assert ("Qwen3 MoE", "fp8 checkpoint, the MoE backend marlin") in labels
+    assert (
+        "DeepSeek V3.2",
+        "the attention backend FLASHMLA_SPARSE, without the MoE backend triton, FP8 KV cache",
+    ) in labels

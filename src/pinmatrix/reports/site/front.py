@@ -1,5 +1,6 @@
 """The site's three front tables for one arch. Each merges every matrix that speaks of published releases."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ from pinmatrix.advice.options import Option, release_order
 from pinmatrix.advice.stage import Advice
 from pinmatrix.advice.topics import SETTINGS
 from pinmatrix.advisories.families import FAMILIES as MODEL_FAMILIES
-from pinmatrix.advisories.settings import DEFAULTS, describe_setting, settings_of
+from pinmatrix.advisories.settings import AUTO, DEFAULTS, describe_setting, settings_of
 from pinmatrix.checks.miniature.settings import FORMATS
 from pinmatrix.core.cells import Cell
 from pinmatrix.core.verdicts import CellVerdict
@@ -79,10 +80,26 @@ def _has(subject: Subject, verdict: CellVerdict) -> bool:
     return any(check.name.startswith(subject.prefix) for check in verdict.checks)
 
 
-def _settings(cell: Cell) -> list[str]:
-    changed = {name: value for name, value in settings_of(cell.variant).items() if value != DEFAULTS.get(name)}
+def _usual_settings(verdicts: Sequence[CellVerdict]) -> dict[str, str]:
+    """The settings, other than vLLM's defaults, of more than half the cells that ran."""
+    ran = [settings_of(verdict.plan.cell.variant) for verdict in verdicts if verdict.observed]
+    counts = Counter(setting for settings in ran for setting in settings.items())
+    return {name: value for (name, value), count in counts.items() if count > len(ran) / 2 and value != DEFAULTS[name]}
+
+
+def _setting_words(name: str, value: str) -> str:
     labels = {topic.setting: topic.label for topic in SETTINGS}
-    return [labels.get((name, value)) or describe_setting(name, [value]) for name, value in changed.items()]
+    return labels.get((name, value)) or describe_setting(name, [value])
+
+
+def _own_settings(cell: Cell, usual: dict[str, str]) -> str:
+    words = []
+    for name, value in settings_of(cell.variant).items():
+        if value != usual.get(name, DEFAULTS[name]):
+            words.append(
+                f"without {_setting_words(name, usual[name])}" if value == AUTO else _setting_words(name, value)
+            )
+    return ", ".join(words)
 
 
 def _named_family(row: Row) -> Row:
@@ -94,20 +111,17 @@ def _named_family(row: Row) -> Row:
 
 
 def family_table(verdicts: Sequence[CellVerdict]) -> Table | None:
-    """Rows that fail come first, then those with the most runs. Settings that all runs share are said once."""
+    """Rows that fail come first, then those with the most runs. Settings that most runs share are said once."""
     cells = [verdict for verdict in verdicts if _has(FAMILIES, verdict)]
-    settings = [_settings(verdict.plan.cell) for verdict in cells if verdict.observed]
-    common = [words for words in settings[0] if all(words in other for other in settings)] if settings else []
-
-    def own_settings(cell: Cell) -> str:
-        return ", ".join(words for words in _settings(cell) if words not in common)
-
-    table = subject_table("Model family by vLLM", FAMILIES, cells, own_settings)
+    usual = _usual_settings(cells)
+    table = subject_table("Model family by vLLM", FAMILIES, cells, lambda cell: _own_settings(cell, usual))
     if table is None:
         return None
     rows = [_named_family(row) for row in table.rows]
     rows.sort(key=lambda row: (not row.fails, row.entries.count(None), row.labels[0].lower(), row.labels[1]))
-    return replace(table, rows=tuple(rows), covers=((f"Every run had: {', '.join(common)}.",),) if common else ())
+    shared = ", ".join(_setting_words(name, value) for name, value in usual.items())
+    covers = ((f"Unless its row says otherwise, a run had: {shared}.",),) if usual else ()
+    return replace(table, rows=tuple(rows), covers=covers)
 
 
 def _operation_entry(verdict: CellVerdict | None, name: str | None, entry: Entry | None) -> Entry | None:
