@@ -147,8 +147,11 @@ def test_those_files_travel_in_a_bundle(project, index, tmp_path, monkeypatch):
     for folder in (project.folder, tmp_path / "cache"):
         shutil.rmtree(folder)
     project.folder.mkdir()
+    monkeypatch.delenv("UV_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
     project("run", "--bundle", tmp_path / "bundle", "--strict")
     assert not list(tmp_path.glob("cache/**/unread.txt"))
+    assert not (tmp_path / "home/uv").exists()
 
 
 def test_an_edit_to_a_package_taken_from_the_host_is_noticed(project, tmp_path, monkeypatch):
