@@ -105,11 +105,8 @@ def test_the_incidents_miniatures_are_as_listed():
 def test_the_newest_pair_served_gsm8k_in_a_container_and_compiled_no_kernel():
     cell = published("releases")["vllm0.36.0-fi0.7.6.post1-sm90-flashinfer"]
     assert (cell.observed.runtime, cell.observed.kernels_compiled) == ("docker", ())
-    assert (check(cell, "backend").status, check(cell, "gsm8k").status, check(cell, "gsm8k").n) == (
-        "pass",
-        "pass",
-        1319,
-    )
+    gsm8k = check(cell, "gsm8k")
+    assert (check(cell, "backend").status, gsm8k.status, gsm8k.n) == ("pass", "pass", 1319)
 
 
 @pytest.mark.parametrize("move", ["0.26.0-to-0.36.0", "0.36.0-to-0.26.0"])

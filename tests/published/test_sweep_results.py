@@ -53,3 +53,5 @@ def test_every_failure_is_a_listed_fault(cells, page):
         assert f"| `{fault}` | {' | '.join(str(counts[fault] or '-') for counts in found)} |" in page
     assert f"the sweeps found {len(known_beforehand)}." in page
     assert list(found[-1]) == ["window_split_kv"]
+    for fault, releases in (("activation_misaligned", RELEASES[:-1]), ("rope_table_head_size", RELEASES[1:-1])):
+        assert tuple(release for release, counts in zip(RELEASES, found, strict=True) if counts[fault]) == releases

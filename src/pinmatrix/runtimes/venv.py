@@ -66,9 +66,11 @@ def install(recipe: Recipe, venv: str, folder: Path) -> None:
     source = ["--no-index", "--find-links", str(supply.wheels)] if supply.wheels else []
     # uv may run a source distribution's setup.py, which has no use for a model hub's token.
     env = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "HUGGING"))}
-    env |= {"UV_OFFLINE": "1"} if supply.wheels else uv_environment(recipe.indexes)
-    if supply.wheels:  # uv unpacks every wheel, and the user's home may have no room for them
-        env.setdefault("UV_CACHE_DIR", str(paths.cache("uv")))
+    if supply.wheels:
+        env["UV_OFFLINE"] = "1"
+        env.setdefault("UV_CACHE_DIR", str(paths.cache("uv")))  # the user's home may have no room for the wheels
+    else:
+        env |= uv_environment(recipe.indexes)
     # The Python that runs pinmatrix may be on no PATH, and spares a download.
     env["PATH"] = os.pathsep.join([env.get("PATH", os.defpath), os.path.join(sys.base_prefix, "bin")])
     uv = [find_uv_bin(), "--no-config"] if supply.wheels else [find_uv_bin()]

@@ -223,8 +223,7 @@ def test_without_cubins_trtllm_is_refused_after_one_try(flashinfer):
 
 def test_a_crash_starts_spare_processes_which_end_with_the_worker(flashinfer, monkeypatch):
     plant(monkeypatch, flashinfer, "activation.silu_and_mul", lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL))
-    fields = importlib.import_module(f"{worker.OPS}.activation").FIELDS
-    case = {name: values[0] for name, values in fields.items()} | {"seed": 0}
+    case = {name: values[0] for name, values in operation("activation").FIELDS.items()} | {"seed": 0}
     before, forked = set(multiprocessing.active_children()), worker.Worker("fork")
     try:
         assert forked.run("activation", case).outcome == "crash"

@@ -16,7 +16,7 @@ from pinmatrix.building.kernels import wanted_modules
 from pinmatrix.checks.registry import KINDS
 from pinmatrix.checks.repro.scripts import read_header
 from pinmatrix.checks.sweep.cell.cases import draw, shrink, trigger_of
-from pinmatrix.checks.sweep.cell.catalog import SWEEPS, release_of
+from pinmatrix.checks.sweep.cell.catalog import REVISIONS, SWEEPS, release_of
 from pinmatrix.checks.sweep.cell.hangs import Gpu, hang_reason
 from pinmatrix.checks.sweep.cell.known import known_faults
 from pinmatrix.checks.sweep.cell.runner import split_memory
@@ -45,6 +45,17 @@ def test_a_matrix_names_operations_or_single_sweeps(tmp_path, value, names):
 
 def test_an_unknown_sweep_is_refused(tmp_path):
     assert 'no sweep is called "sofmax"; did you mean "softmax"?' in refusal(tmp_path, f'{MATRIX}sweeps = ["sofmax"]')
+
+
+def test_a_revised_sweep_gets_a_new_key_and_no_other_does(tmp_path, monkeypatch):
+    cell = cells_of(tmp_path, f'{MATRIX}sweeps = ["softmax", "rope"]')["fi0.6.14-sm90-default"]
+
+    def keys():
+        return [KINDS["sweep"].key_parts(check, SimpleNamespace(cell=cell)) for check in cell.variant.checks]
+
+    before = keys()
+    monkeypatch.setitem(REVISIONS, "softmax", 2)
+    assert [new != old for new, old in zip(keys(), before, strict=True)] == [True, False]
 
 
 def test_each_module_is_compiled_once_and_only_for_its_arch(tmp_path):
