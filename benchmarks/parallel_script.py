@@ -35,6 +35,7 @@ from pinmatrix.jobs.work import Work
 from pinmatrix.runtimes.base import Invocation, Mount
 from pinmatrix.runtimes.gpus import USABLE, Gpu
 
+SWEEPS_A_PROCESS = 4
 SERVE_ONE = """
 import os, pathlib, sys
 import vllm, vllm.entrypoints.cli.serve  # before FlashInfer, as in pinmatrix
@@ -142,15 +143,17 @@ def server_tasks(cell: Cell) -> list[Task]:
 
 
 def sweep_tasks(cell: Cell) -> list[Task]:
-    """A sweep takes less time than importing FlashInfer, so those that need the same memory share a process."""
+    """A few sweeps of one size share a process, which saves imports and still ends long before the engines do."""
     by_memory: dict[int, list[str]] = {}
     for check in cell.settings("sweep"):
         by_memory.setdefault(SWEEPS[check["sweep"]].gpu_memory, []).append(check["sweep"])
     tasks = []
     for memory, names in by_memory.items():
-        command = [cell.python, "-W", "ignore", "-m", "pinmatrix.checks.sweep.cell.run", *names]
-        run = partial(by_hand.logged, command, cell.env | ONE_THREAD, cell.folder / f"sweeps-{memory}.log")
-        tasks.append(Task(f"{cell.work.cell.id} sweeps of {memory} GiB", memory, run))
+        for first in range(0, len(names), SWEEPS_A_PROCESS):
+            group = names[first : first + SWEEPS_A_PROCESS]
+            command = [cell.python, "-W", "ignore", "-m", "pinmatrix.checks.sweep.cell.run", *group]
+            run = partial(by_hand.logged, command, cell.env | ONE_THREAD, cell.folder / f"{group[0]}.log")
+            tasks.append(Task(f"{cell.work.cell.id} sweeps {' '.join(group)}", memory, run))
     return tasks
 
 

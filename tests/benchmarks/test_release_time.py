@@ -134,7 +134,7 @@ def test_both_ways_start_cold_in_caches_of_their_own_with_the_same_switches(ran)
 def test_the_script_starts_the_longest_first_and_a_hybrids_other_seeds_last(ran):
     started = [name.partition(" ")[2] for name in ran.figures["parallel_script"]["tasks"]]
     miniatures = ["miniature:mamba2:seed1", "miniature:gemma2", "miniature:mamba2"]
-    assert started == ["gsm8k", "gsm8k", "sweeps of 4 GiB", *miniatures]
+    assert started == ["gsm8k", "gsm8k", "sweeps softmax activation", *miniatures]
 
 
 def test_a_new_host_fills_its_caches_before_the_warm_step_and_a_disagreement_fails(ran, tmp_path):

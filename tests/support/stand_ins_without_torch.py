@@ -77,6 +77,7 @@ def run(action, task):
     output = pathlib.Path(task["output"])
     result, path = (make(task), output / "miniature.json") if action == "make" else (score(task), output)
     path.parent.mkdir(parents=True, exist_ok=True)
+    path.with_name("config.json").touch()
     path.with_suffix(".partial").write_text(json.dumps(result))
     path.with_suffix(".partial").replace(path)
 

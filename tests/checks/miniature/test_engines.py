@@ -32,12 +32,14 @@ def serve(run, arguments):
     os.write(1, " ".join(arguments).encode())
 
 
-def serve_all(folder, names, timeout):
+def serve_all(folder, names, timeout, at_once=2):
     runs = {name: Run(folder / name) for name in names}
     for name, run in runs.items():
         run.model.mkdir(parents=True)
-        run.description.write_text(json.dumps({"status": "unsupported" if name == "unmade" else "ok", "hybrid": False}))
-    plan = {"runs": [str(run.folder) for run in runs.values()], "args": ["-O0"], "at_once": 2, "timeout": timeout}
+        made = {"status": "unsupported" if name == "unmade" else "ok", "model_type": name.rstrip("12")}
+        run.description.write_text(json.dumps(made | {"hybrid": name.startswith("mamba")}))
+    folders = [str(run.folder) for run in runs.values()]
+    plan = {"runs": folders, "args": ["-O0"], "at_once": at_once, "timeout": timeout}
     engines.serve_all(plan, serve)
     return runs
 
@@ -47,6 +49,12 @@ def test_a_crash_costs_one_miniature(tmp_path):
     codes = {name: json.loads(run.ending.read_text())["code"] for name, run in runs.items() if run.ending.exists()}
     assert codes == {"crashes": -signal.SIGKILL, "exits": 2, "serves": 0}
     assert runs["serves"].log.read_text() == "-O0"
+
+
+def test_each_family_starts_before_any_repeats_and_hybrids_lead(tmp_path):
+    runs = serve_all(tmp_path, ["llama1", "llama2", "mamba1", "mamba2", "gemma1"], timeout=600, at_once=1)
+    order = sorted(runs, key=lambda name: runs[name].ending.stat().st_mtime_ns)
+    assert order == ["mamba1", "llama1", "gemma1", "mamba2", "llama2"]
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from pinmatrix.agent.output import write_whole
 from pinmatrix.checks.miniature.cell.files import Run
 from pinmatrix.checks.miniature.cell.hangs import refuse_hanging_kernels
 from pinmatrix.checks.miniature.cell.settings import Unsupported, fit_to_miniature, llm_arguments, parse_serve_arguments
+from pinmatrix.checks.miniature.cell.start_up import enter_model_folder, in_turn, skip_needless_work
 from pinmatrix.checks.miniature.cell.stepping import Stepper
 from pinmatrix.checks.miniature.cell.workload import Request, Shape, make_workload
 
@@ -59,11 +60,14 @@ def _serve(run: Run, arguments: Sequence[str]) -> dict[str, Any]:
     started = time.monotonic()
     miniature = json.loads(run.description.read_text())
     refuse_hanging_kernels()
-    _spare_start_up_work()
-    parsed = parse_serve_arguments(str(run.model), arguments)
+    skip_needless_work()
+    model = enter_model_folder(run, arguments)
+    parsed = parse_serve_arguments(model, arguments)
     fit_to_miniature(parsed, miniature)
     for_script = llm_arguments(parsed)  # before vLLM fills in what was left open
-    engine = _start_engine(parsed)
+    # Another cell may start the same engine. The second finds the first's graphs whole.
+    with in_turn(Path(os.environ.get("XDG_CACHE_HOME", run.folder), "engine-locks"), model):
+        engine = _start_engine(parsed)
     run.started.touch()
     ready = time.monotonic()
     config = engine.vllm_config
@@ -100,18 +104,6 @@ def _start_engine(parsed: Namespace) -> Any:
     from vllm.v1.engine.llm_engine import LLMEngine
 
     return LLMEngine.from_engine_args(AsyncEngineArgs.from_cli_args(parsed), UsageContext.OPENAI_API_SERVER)
-
-
-def _spare_start_up_work() -> None:
-    # vLLM inspects a model's class in a new Python process, to keep CUDA out of its front end. This is the back end.
-    registry: Any = importlib.import_module("vllm.model_executor.models.registry")
-    registry._run_in_subprocess = lambda inspect: inspect()
-    try:
-        warm_up: Any = importlib.import_module("vllm.model_executor.warmup.kernel_warmup")
-    except ModuleNotFoundError:
-        return
-    # Some releases compile the routers of a few large models, whatever the model, with no switch.
-    warm_up._warmup_ll_bf16_router_gemm = lambda *_: None
 
 
 def _submit(engine: Any, request: Request, model: Path, miniature: Mapping[str, Any]) -> None:

@@ -89,7 +89,8 @@ def keep_imports_from_collection() -> None:
 def serve_all(plan: Plan, serve: Callable[[Run, Sequence[str]], None]) -> None:
     """Serve each miniature as soon as the oracle has made it and a core is free."""
     unmade = [Run(Path(folder)) for folder in plan["runs"]]
-    waiting: list[Run] = []
+    waiting: dict[Run, tuple[bool, bool]] = {}  # each with its rank
+    families: set[str] = set()
     running: dict[Run, Fork] = {}
     while unmade or waiting or running:
         for run, fork in list(running.items()):
@@ -102,13 +103,15 @@ def serve_all(plan: Plan, serve: Callable[[Run, Sequence[str]], None]) -> None:
                 unmade.remove(run)
                 miniature = json.loads(run.description.read_text())
                 if miniature["status"] == "ok":
-                    # A hybrid compiles the most kernels, so the job ends sooner if it starts early.
-                    waiting.insert(0 if miniature["hybrid"] else len(waiting), run)
+                    # The first of a family fills the caches for its others, and a hybrid compiles the most.
+                    waiting[run] = (miniature["model_type"] in families, not miniature["hybrid"])
+                    families.add(miniature["model_type"])
         while waiting and len(running) < plan["at_once"]:
             core = claim_core()
             if running and not core:  # one engine always runs, so that no cell waits for another for ever
                 break
-            run = waiting.pop(0)
+            run = min(waiting, key=waiting.__getitem__)
+            del waiting[run]
             running[run] = Fork(partial(serve, run, plan["args"]), run.log, plan["timeout"], core)
         time.sleep(POLL)
 

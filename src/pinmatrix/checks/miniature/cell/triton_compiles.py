@@ -1,6 +1,5 @@
 """Make Triton compile sooner in engines that start together. What it compiles, and what it then picks, is the same."""
 
-import fcntl
 import hashlib
 import importlib
 import os
@@ -8,6 +7,8 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+
+from pinmatrix.checks.miniature.cell.start_up import in_turn
 
 MOST_THREADS = 8
 
@@ -30,14 +31,8 @@ def _compile_each_kernel_once(triton: Any) -> None:
     def compile_in_turn(src: Any, target: Any = None, options: Mapping[str, Any] | None = None, **rest: Any) -> Any:
         source = src if isinstance(src, str) else src.hash()
         name = hashlib.sha256(f"{source} {sorted((options or {}).items())}".encode()).hexdigest()
-        folder = Path(triton.knobs.cache.dir, "locks")
-        folder.mkdir(parents=True, exist_ok=True)
-        with (folder / name).open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            try:
-                return compile_kernel(src, target=target, options=options, **rest)
-            finally:
-                fcntl.flock(lock, fcntl.LOCK_UN)  # closing would not release it if another thread had forked
+        with in_turn(Path(triton.knobs.cache.dir, "locks"), name):
+            return compile_kernel(src, target=target, options=options, **rest)
 
     triton.compile = triton.compiler.compile = compile_in_turn
 
