@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pinmatrix.building.kernels import KernelStore
+from pinmatrix.building.kernels import KernelStore, triton_caches
 from pinmatrix.checks.evals.judge import pair_answers
 from pinmatrix.checks.evals.lm_eval_files import read_both
 from pinmatrix.checks.evals.paired import decide
@@ -114,6 +114,8 @@ def reset_caches(bench: Bench) -> float:
     build(bench)
     for work in bench.work:
         shutil.rmtree(compile_caches(work), ignore_errors=True)
+        if triton := triton_caches(work.recipe.lock, work.recipe.arch):
+            shutil.rmtree(triton, ignore_errors=True)
     before = cpu_seconds()
     build(bench)
     return round(cpu_seconds() - before, 1)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pinmatrix.building.bases import toolkit_for
-from pinmatrix.building.kernels import KernelStore
+from pinmatrix.building.kernels import KernelStore, triton_caches
 from pinmatrix.core import paths
 from pinmatrix.core.cells import Plan
 from pinmatrix.core.errors import HostError
@@ -25,14 +25,16 @@ class Unused:
     images: list[str]
 
 
-def _used(plans: Iterable[Plan]) -> tuple[set[str], set[Path]]:
-    digests, stores = set(), set()
+def _used(plans: Iterable[Plan]) -> tuple[set[str], set[Path | None]]:
+    digests: set[str] = set()
+    stores: set[Path | None] = set()
     for plan in plans:
         for name, arch in {(cell.pair, cell.arch) for cell in plan.cells} | {(tool, "") for tool in TOOLS}:
             if lock_path(plan, name).exists() and (lock := read_lock(lock_path(plan, name))).packages:
                 digests.add(lock.digest)
                 if arch:
                     stores.add(KernelStore.of(lock, toolkit_for(lock.versions, arch), arch).folder)
+                    stores.add(triton_caches(lock, arch))
     return digests, stores
 
 
@@ -50,7 +52,8 @@ def find_unused(plans: Iterable[Plan]) -> Unused:
     digests, stores = _used(plans)
     made = [folder for part in ("envs", "jit") for folder in paths.cache(part).glob("*") if folder.is_dir()]
     folders = [folder for folder in made if folder.name.partition("-")[0] not in digests]
-    folders += [folder for folder in paths.cache("kernels").glob("*") if folder.is_dir() and folder not in stores]
+    for part in ("kernels", "triton"):
+        folders += [folder for folder in paths.cache(part).glob("*") if folder.is_dir() and folder not in stores]
     return Unused(sorted(folders), sorted(tag for tag, digest in _images().items() if digest not in digests))
 
 

@@ -87,6 +87,12 @@ def _compiler_error(output: str) -> str | None:
     return next((line.rpartition("/")[2].strip() for line in output.splitlines() if "): error" in line), None)
 
 
+def triton_caches(lock: Lock, arch: str) -> Path | None:
+    """Where the environments that have this lock's Triton keep what it compiles."""
+    triton = lock.packages.get("triton")
+    return paths.cache("triton", key_of(triton.requirement, lock.python, lock.platform, arch)) if triton else None
+
+
 def kernel_files(plan: Plan, cells: Iterable[Cell], locked: Locked) -> list[Path]:
     """What is compiled for these cells, for a bundle."""
     locks = [(locked.pairs.get(cell.pair), cell.arch) for cell in cells]

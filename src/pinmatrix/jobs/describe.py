@@ -16,7 +16,7 @@ from pinmatrix.core.errors import InputError
 from pinmatrix.core.named_files import with_paths
 from pinmatrix.core.serve_config import config_word, read_serve_config
 from pinmatrix.jobs.compilers import compilers_each
-from pinmatrix.jobs.prepare import Prepared, cache_mount, cell_variables
+from pinmatrix.jobs.prepare import Prepared, cache_mount, cell_variables, triton_mount
 from pinmatrix.jobs.work import Work
 from pinmatrix.runtimes.base import Mount, Runtime
 from pinmatrix.runtimes.gpus import USABLE, Gpu
@@ -65,8 +65,10 @@ def describe(
         return runtime.view(mount)
 
     home = mounted(Mount(folder, "/job", writable=True))
-    caches = caches or cache_mount(work, runtime, prepared.built)
-    env = cell_variables(work, f"{home}/scratch", mounted(caches), compilers_each(at_once))
+    own_caches = mounted(caches or cache_mount(work, runtime, prepared.built))
+    env = cell_variables(work, f"{home}/scratch", own_caches, compilers_each(at_once))
+    if not caches and (triton := triton_mount(work, runtime, prepared.built)):
+        env["TRITON_CACHE_DIR"] = mounted(triton)
     files = JobFiles(
         work.plan.path,
         folder / "inputs",

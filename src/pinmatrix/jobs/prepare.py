@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from pinmatrix.agent.children import LONGEST_COMPILE
-from pinmatrix.building.kernels import KernelStore, module_id, wanted_modules
+from pinmatrix.building.kernels import KernelStore, module_id, triton_caches, wanted_modules
 from pinmatrix.building.observed_kernels import learnt_modules
 from pinmatrix.building.requirements import require_own_machine
 from pinmatrix.core import paths, waiting
@@ -61,6 +61,15 @@ def cache_mount(work: Work, runtime: Runtime, built: Built) -> Mount:
     folder = paths.cache("jit", work.recipe.key(), f"{runtime.name}-{built.identity}")
     folder.mkdir(parents=True, exist_ok=True)
     return Mount(folder, "/job-cache", writable=True)
+
+
+def triton_mount(work: Work, runtime: Runtime, built: Built) -> Mount | None:
+    """Triton's cache, which releases share. Its key for a kernel covers the source, the options and the compiler."""
+    if not (shared := triton_caches(work.recipe.lock, work.recipe.arch)):
+        return None
+    folder = shared / f"{runtime.name}-{key_of(built.base)}"  # it also holds libraries that link to the base's
+    folder.mkdir(parents=True, exist_ok=True)
+    return Mount(folder, "/triton-cache", writable=True)
 
 
 def _without_gpu(
