@@ -192,6 +192,20 @@ def test_an_edit_in_the_users_environment_is_noticed(project, tmp_path, editable
     project("run", "--env", python, code=1)
 
 
+def test_environments_share_the_bytecode_of_the_packages_that_they_share(project, tmp_path):
+    project.add_model()
+    for flashinfer in ("0.6.6", "0.6.14"):
+        project.write(SERVED.replace("0.6.14", flashinfer), MODEL)
+        project("build", "--confirm")
+
+    def copies(module):
+        files = list(tmp_path.glob(f"cache/envs/*/lib/*/site-packages/{module}/__pycache__/__init__.*.pyc"))
+        assert len(files) == 2
+        return len({file.stat().st_ino for file in files})
+
+    assert (copies("vllm"), copies("flashinfer")) == (1, 2)
+
+
 def test_a_shell_alters_nothing_that_later_runs_use(project, tmp_path):
     project.add_model()
     project.write(SERVED.replace("0.6.14", "0.6.6"), MODEL, adds=ADDS)

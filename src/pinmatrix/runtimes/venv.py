@@ -24,6 +24,7 @@ from pinmatrix.packages.index_settings import uv_environment
 from pinmatrix.packages.installed import edits_in
 from pinmatrix.runtimes import network
 from pinmatrix.runtimes.base import Built, Command, Invocation, Mount
+from pinmatrix.runtimes.bytecode import link_bytecode
 from pinmatrix.runtimes.gpus import Gpu, visible_devices
 from pinmatrix.runtimes.processes import must
 
@@ -79,13 +80,15 @@ def install(recipe: Recipe, venv: str, folder: Path) -> None:
     requirements = folder / "requirements.txt"
     layers = [layer for layer in recipe.layers if layer.venv == venv]
     requirements.write_text(requirements_in(recipe, layers, folder, str(folder)))
-    sync = [*uv, "pip", "sync", "--python", str(folder), "--require-hashes", "--compile-bytecode", *source]
+    sync = [*uv, "pip", "sync", "--python", str(folder), "--require-hashes", *source]
     sync += ["--allow-empty-requirements", str(requirements)]
     must(Command(sync, env, folder), "installing the lock")
     # uv links files from its cache, so an edit in any environment of the user's reaches this one.
     if edited := _edits(folder).keys() - {START_UP}:
         afresh = [f"--reinstall-package={name}" for name in sorted(edited)]
         must(Command([*sync, "--no-cache", *afresh], env, folder), "installing what was edited in uv's cache")
+    link_bytecode(folder, [ready.parent for ready in folder.parent.glob(f"*/{READY}")], recipe.locks[venv].python)
+    must(Command([*sync, "--compile-bytecode"], env, folder), "compiling the lock's bytecode")
     if pins := recipe.from_host(venv):
         (folder / "host.txt").write_text("\n".join(pins))
         argv = [python, adopt.__file__, str(folder), str(folder / "host.txt")]
