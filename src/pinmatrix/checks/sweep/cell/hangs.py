@@ -38,6 +38,10 @@ def _spans_blocks(case: SimpleNamespace, gpu: Gpu) -> bool:
     return _selects_top_k(case) and 4 * case.vocab > gpu.shared_memory - 16384
 
 
+def is_ragged_hnd_on_fa3(case: SimpleNamespace) -> bool:
+    return bool(case.backend == "fa3" and case.layout == "HND" and not case.paged)
+
+
 TOP_K = ("topk", "filters", "sampling")
 HANGS = (
     Hang(
@@ -69,6 +73,12 @@ HANGS = (
         ("prefill", "mla"),
         NEVER_FIXED,
         lambda case, _: case.backend == "fa3" and case.q_len > case.kv_len,
+    ),
+    Hang(
+        "ragged fa3 takes HND's keys for heads, and divides by zero if they outnumber the query heads",
+        ("prefill",),
+        NEVER_FIXED,
+        lambda case, _: is_ragged_hnd_on_fa3(case) and case.batch * case.kv_len > case.kv_heads * case.group,
     ),
     Hang(
         "a request with no page gives a custom mask a negative length, and packing it writes out of bounds",

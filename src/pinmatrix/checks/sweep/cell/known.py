@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 from pinmatrix.checks.sweep.cell.cases import Case
 from pinmatrix.checks.sweep.cell.catalog import Release
-from pinmatrix.checks.sweep.cell.hangs import GITHUB, NEVER_FIXED
+from pinmatrix.checks.sweep.cell.hangs import GITHUB, NEVER_FIXED, is_ragged_hnd_on_fa3
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,14 @@ def _rope_width_does_not_fit(case: SimpleNamespace) -> bool:
 
 # A case with several triggers is grouped with the first, so faults that fail most of their cases come first.
 FAULTS = (
+    Fault(
+        "ragged_hnd",
+        f"{GITHUB}/blob/main/csrc/batch_prefill_sm90.cu",
+        ("prefill",),
+        NEVER_FIXED,
+        is_ragged_hnd_on_fa3,
+        ("wrong", "crash"),
+    ),
     Fault(
         "ragged_fp8_scales",
         f"{GITHUB}/issues/4979",
