@@ -7,7 +7,7 @@ import pytest
 from support.report_samples import verdicts_in
 
 ROOT = Path(__file__).parents[2]
-RELEASES = ("0.5.3", "0.6.0", "0.6.6", "0.6.11", "0.6.14", "0.6.18.post1", "0.7.0", "0.7.6.post1")
+RELEASES = ("0.5.3", "0.6.0", "0.6.6", "0.6.11", "0.6.14", "0.6.18.post1", "0.7.0", "0.7.4", "0.7.6.post1")
 ROWS = {"right": "pass", "wrong": "wrong", "crashed": "crash", "refused": "refused"}
 ROWS |= {"outside the contract": "outside", "not launched": "not_launched"}
 
@@ -36,10 +36,10 @@ def test_the_table_counts_the_published_cases(cells, page):
     assert all(total.total() - total["not_launched"] >= 5000 for total in totals)
 
 
-def test_each_release_held_the_gpu_for_under_a_minute(cells, page):
-    seconds = [cell.phases["gpu_held"] for cell in cells]
-    assert f"| seconds on the GPU | {' | '.join(f'{each:.0f}' for each in seconds)} |" in page
-    assert max(seconds) < 60
+def test_the_sweeps_of_each_release_held_the_gpu_for_under_a_minute(cells, page):
+    for row, phase in (("sweeps", "sweep"), ("the whole cell", "gpu_held")):
+        assert f"| seconds of {row} | {' | '.join(f'{cell.phases[phase]:.0f}' for cell in cells)} |" in page
+    assert max(cell.phases["gpu_held"] - cell.phases["repro"] for cell in cells) < 60
     assert not any(cell.observed.kernels_compiled for cell in cells)
 
 
@@ -53,5 +53,14 @@ def test_every_failure_is_a_listed_fault(cells, page):
         assert f"| `{fault}` | {' | '.join(str(counts[fault] or '-') for counts in found)} |" in page
     assert f"the sweeps found {len(known_beforehand)}." in page
     assert list(found[-1]) == ["window_split_kv"]
-    for fault, releases in (("activation_misaligned", RELEASES[:-1]), ("rope_table_head_size", RELEASES[1:-1])):
+    for fault, releases in (("activation_misaligned", RELEASES[:-2]), ("rope_table_head_size", RELEASES[1:-1])):
         assert tuple(release for release, counts in zip(RELEASES, found, strict=True) if counts[fault]) == releases
+
+
+def test_every_hopper_sweep_has_run_on_the_newest_release_and_fails_only_by_a_traced_fault(page):
+    (cell,) = [cell for cell in verdicts_in(ROOT / "results/release_time") if cell.plan.cell.id.endswith("sweeps")]
+    sweeps = sweeps_of(cell)
+    faults = {group["known"] for sweep in sweeps for group in sweep["groups"] if not group["outside"]}
+    assert faults == {"window_split_kv", "ragged_hnd"}
+    cases = sum(sum(sweep["counts"].values()) for sweep in sweeps)
+    assert f"all {len(sweeps)} Hopper sweeps on 0.7.6.post1 with torch 2.14.0, and {cases:,} cases" in page

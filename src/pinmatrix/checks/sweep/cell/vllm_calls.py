@@ -32,4 +32,6 @@ def vllm_calls(module: str, case: Case) -> bool:
     """Say whether vLLM can make this call. A field that ``case`` leaves out may have any value."""
     if module not in VLLM_CALLS:
         return False
+    if module == "prefill" and case.get("layout") == "HND" and case.get("paged") is False:  # its ragged keys are NHD
+        return False
     return all(case[field] in values for field, values in VLLM_CALLS[module].items() if field in case)
