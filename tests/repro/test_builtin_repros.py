@@ -27,7 +27,7 @@ def test_the_header_lets_it_be_prebuilt_reused_and_run_beside_others(script: Pat
     source = script.read_text(encoding="utf-8")
     header = read_header(script, source)
     assert header is not None
-    assert re.search(r"/(pull|issues)/\d+$", str(header.link))
+    assert re.search(r"/(pull|issues)/\d+$|/blob/", str(header.link))  # a fault with no report links its source
     assert header.gpu_memory
     assert header.kernels or "vllm" in header.packages
     assert not is_pytest(source)

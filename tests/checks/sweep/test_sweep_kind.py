@@ -19,6 +19,7 @@ from pinmatrix.checks.sweep.cell.cases import draw, shrink, trigger_of
 from pinmatrix.checks.sweep.cell.catalog import REVISIONS, SWEEPS, release_of
 from pinmatrix.checks.sweep.cell.hangs import Gpu, hang_reason
 from pinmatrix.checks.sweep.cell.known import known_faults
+from pinmatrix.checks.sweep.cell.vllm_calls import vllm_calls
 from pinmatrix.checks.sweep.cell.runner import split_memory
 from pinmatrix.checks.sweep.kind import SweepCheck
 from pinmatrix.core.cells import Known
@@ -182,6 +183,24 @@ def test_a_stored_failure_is_matched_with_a_known_fault_of_its_own_outcome(outco
 def test_the_known_rope_fault_covers_only_the_widths_at_fault(function, head_size, interleaved, known):
     case = {"function": function, "head_size": head_size, "rotary_share": 1.0, "interleaved": interleaved}
     assert bool(known_faults("rope", case, "wrong", (0, 6, 14))) == known
+
+
+@pytest.mark.parametrize(
+    ("changes", "known", "launched", "vllm"),
+    [
+        ({}, True, True, False),
+        ({"kv_len": 15}, True, False, False),
+        ({"kv_len": 15, "layout": "NHD"}, False, True, True),
+        ({"kv_len": 15, "paged": True}, False, True, True),
+        ({"kv_len": 15, "backend": "fa2"}, False, True, False),
+    ],
+)
+def test_the_fault_of_ragged_hnd_covers_no_other_prefill(changes, known, launched, vllm):
+    case = {"backend": "fa3", "layout": "HND", "paged": False, "batch": 1, "q_len": 1, "kv_len": 2, "kv_heads": 1}
+    case |= {"group": 2, "mask": "none", "window": -1, "empty": "none", **changes}
+    assert bool(known_faults("prefill", case, "wrong", (0, 7, 6))) == known
+    assert (hang_reason("prefill", SimpleNamespace(**case), (0, 7, 6), Gpu(132, 2**18)) is None) == launched
+    assert vllm_calls("prefill", case) == vllm
 
 
 def test_a_case_with_two_known_triggers_names_both():

@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypedDict
 
+from pinmatrix.agent.children import AFTER_SERVERS
 from pinmatrix.agent.output import write_whole
 from pinmatrix.agent.protocol import Engines
 from pinmatrix.checks.miniature.cell import engine
@@ -131,6 +132,7 @@ def main(plan_file: str, how_many: str = str(len(SHARED_MODULES))) -> None:
         sys.stdout.flush()
         os.execv(sys.executable, [sys.executable, "-m", __spec__.name, plan_file, str(harmless)])
     keep_imports_from_collection()
+    os.nice(AFTER_SERVERS)
     serve_all(json.loads(Path(plan_file).read_text()), _serve_on_gpu)
     sys.stdout.flush()
     os._exit(0)  # unloading torch takes seconds

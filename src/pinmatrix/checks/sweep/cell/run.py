@@ -6,6 +6,7 @@ import argparse
 import importlib
 import json
 import math
+import os
 import sys
 import threading
 import traceback
@@ -13,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from pinmatrix.agent.children import AFTER_SERVERS
 from pinmatrix.agent.output import write_whole
 from pinmatrix.checks.sweep.cell.catalog import SWEEPS
 from pinmatrix.checks.sweep.cell.one_sweep import Run
@@ -89,6 +91,7 @@ def main() -> None:
     parser.add_argument("names", nargs="+", choices=SWEEPS, metavar="NAME")
     parser.add_argument("--workers", nargs="+", type=float, default=[math.inf], help="the GiB of GPU memory of each")
     arguments = parser.parse_args()
+    os.nice(AFTER_SERVERS)
     with ThreadPoolExecutor(len(arguments.workers)) as pool:  # every process takes seconds to import FlashInfer
         starting = [(pool.submit(Worker), memory) for memory in arguments.workers]
         importlib.import_module("flashinfer")

@@ -7,6 +7,7 @@ import argparse
 import json
 import multiprocessing
 import multiprocessing.connection
+import os
 import traceback
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -15,7 +16,7 @@ from typing import Any
 import torch
 import transformers
 
-from pinmatrix.agent.children import yield_cores
+from pinmatrix.agent.children import AFTER_SERVERS, yield_cores
 from pinmatrix.checks.miniature.cell.oracle.errors import UnsupportedError
 from pinmatrix.checks.miniature.cell.oracle.make import make
 from pinmatrix.checks.miniature.cell.oracle.score import score
@@ -89,6 +90,7 @@ def main() -> None:
     transformers.logging.disable_progress_bar()
     # transformers imports lazily. Naming one model loads the code that all share, before the forks.
     transformers.LlamaForCausalLM  # noqa: B018
+    os.nice(AFTER_SERVERS)
     tasks = json.loads(arguments.tasks.read_text(encoding="utf-8"))
     run_tasks([(arguments.action, task) for task in tasks], arguments.jobs, arguments.inbox)
 
