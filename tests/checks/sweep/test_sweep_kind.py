@@ -204,7 +204,7 @@ def test_the_fault_of_ragged_hnd_covers_no_other_prefill(changes, known, launche
 
 
 def test_a_case_with_two_known_triggers_names_both():
-    case = {"window": 0, "mask": "custom", "split_kv": True, "q_len": 2, "shift": 0, "paged": True}
+    case = {"window": 0, "mask": "custom", "split_kv": True, "q_len": 2, "shift": 0, "paged": True, "backend": "fa2"}
     judged = verdict(report({"wrong": 4}, group(known="window_split_kv", case=case), sweep="prefill:fa2_window"))
     assert judged.cause.message.startswith("known fault masked_row_lse or window_split_kv")
 
