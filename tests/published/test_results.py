@@ -153,3 +153,16 @@ def test_the_setting_of_most_runs_is_said_once_and_each_exception_in_its_row():
         "DeepSeek V3.2",
         "the attention backend FLASHMLA_SPARSE, without the MoE backend triton, FP8 KV cache",
     ) in labels
+
+
+def test_a_whole_release_holds_the_gpu_for_under_three_minutes():
+    measured = json.loads((ROOT / "benchmarks" / "release_time.json").read_text())
+    assert measured["miniature_runs"] >= 60
+    assert measured["pinmatrix_seconds"] <= 180
+    assert measured["verdicts_agree"]
+    for name, cell in published("release_time").items():
+        verdicts = measured["pinmatrix"]["cells"][name]["verdicts"]
+        assert {check.name: check.status for check in cell.checks if check.name in verdicts} == verdicts
+    held = [measured[key] for key in ("parallel_script_seconds", "pinmatrix_seconds", "warm_seconds")]
+    row = " | ".join(f"**{seconds:.0f}**" for seconds in held)
+    assert f"| **the GPU is held** | {row} |" in (ROOT / "docs/measurements.md").read_text()
