@@ -19,8 +19,8 @@ from pinmatrix.checks.sweep.cell.cases import draw, shrink, trigger_of
 from pinmatrix.checks.sweep.cell.catalog import REVISIONS, SWEEPS, release_of
 from pinmatrix.checks.sweep.cell.hangs import Gpu, hang_reason
 from pinmatrix.checks.sweep.cell.known import known_faults
-from pinmatrix.checks.sweep.cell.vllm_calls import vllm_calls
 from pinmatrix.checks.sweep.cell.runner import split_memory
+from pinmatrix.checks.sweep.cell.vllm_calls import vllm_calls
 from pinmatrix.checks.sweep.kind import SweepCheck
 from pinmatrix.core.cells import Known
 from pinmatrix.core.checks import Checks
