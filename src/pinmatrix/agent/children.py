@@ -23,7 +23,7 @@ LONGEST_COMPILE = 2 * 3600.0
 # For processes that run side by side. Each would keep a thread spinning on every core.
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 POLL = 0.05
-LOW_PRIORITY = 19
+LOW_PRIORITY = 19  # the niceness of work that no GPU waits for
 # The niceness of work that fills many cores. A server starts on one, and would otherwise hold the GPU the longest.
 AFTER_SERVERS = 10
 HOST_GIB_EACH = 3  # of the host's memory, for a process that uses torch and a GPU

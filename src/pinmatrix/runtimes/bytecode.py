@@ -10,8 +10,10 @@ def link_bytecode(folder: Path, others: Sequence[Path], python: str) -> None:
 
     Python checks bytecode against its source's size and time, and replaces a stale file without writing into it.
     """
+    if not others:
+        return
     tag = f"cpython-{python.replace('.', '')}"
-    for source in folder.glob(f"lib/python{python}/site-packages/**/*.py") if others else ():
+    for source in folder.glob(f"lib/python{python}/site-packages/**/*.py"):
         path = source.relative_to(folder)
         compiled = path.parent / "__pycache__" / f"{path.stem}.{tag}.pyc"
         for other in others:
