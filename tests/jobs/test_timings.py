@@ -66,6 +66,15 @@ def test_plan_goes_by_stored_results_and_else_by_size(matrix, tmp_path, capsys):
     assert "stored" not in said("org/y-120b") + said("org/x-120b", '[{ task = "gsm8k", limit = 200 }]')
 
 
+@pytest.mark.parametrize(
+    ("miniatures", "minutes"), [('["llama"]', 2), ('["core"]', 2), ('["core", "core:seed1", "core:seed2"]', 3)]
+)
+def test_miniatures_share_one_start(tmp_path, capsys, miniatures, minutes):
+    (tmp_path / "m.toml").write_text(f"{AXES}[checks]\nminiatures = {miniatures}\n")
+    assert main(["plan", str(tmp_path / "m.toml")]) == 0
+    assert f"roughly {minutes} GPU minutes" in capsys.readouterr().out
+
+
 def test_a_run_counts_only_what_is_left(matrix, tmp_path):
     plan = load_plan(matrix("org/x"))
     write(tmp_path, plan.cells[0], TIMED)

@@ -6,13 +6,18 @@ from pinmatrix.core.cells import Cell
 from pinmatrix.core.checks import Check
 from pinmatrix.core.files import key_of
 
-_SERVER_START_SECONDS = 80
+_START_SECONDS = 80  # of a server, or of engines that start side by side
 _GIGABYTES_A_PAIR = 9
 
 
 def small_model_seconds(cell: Cell, check: Check | None) -> float:
-    """None stands for the start of the cell's server."""
-    return check.needs.seconds if check else _SERVER_START_SECONDS
+    """None stands for the start of the cell's server. The first of its engines bears the start of them all."""
+    if check is None:
+        return _START_SECONDS
+    needs = check.needs
+    if needs.engine_memory and check == next(each for each in cell.variant.checks if each.needs.engine_memory):
+        return _START_SECONDS + needs.seconds
+    return needs.seconds
 
 
 def gpu_seconds(cells: Sequence[Cell], seconds: Callable[[Cell, Check | None], float] = small_model_seconds) -> float:

@@ -18,7 +18,7 @@ from pinmatrix.core.toml.values import safe_name
 SETS = {"core": families.CORE, "all": families.ALL}
 FORMATS = ("bf16", "fp8", "fp8-block", "mxfp4", "nvfp4")
 ENGINE_GIB = 2.0  # of GPU memory
-SECONDS = 10.0  # roughly, when many start side by side
+SECONDS = 1.5  # roughly what one more adds, when many start side by side
 
 
 @dataclass(frozen=True)
