@@ -116,6 +116,7 @@ def reset_caches(bench: Bench) -> float:
         shutil.rmtree(compile_caches(work), ignore_errors=True)
         if triton := triton_caches(work.recipe.lock, work.recipe.arch):
             shutil.rmtree(triton, ignore_errors=True)
+    shutil.rmtree(paths.cache("miniatures"), ignore_errors=True)
     before = cpu_seconds()
     build(bench)
     return round(cpu_seconds() - before, 1)

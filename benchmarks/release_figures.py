@@ -113,7 +113,7 @@ def summary(steps: dict[str, Any]) -> dict[str, Any]:
         "inference_floor_seconds": round(max([sum(inference) / warm["cores"], *inference]), 1),
         "verdicts_agree": not differing,
         "disagreements": differing,
-        "build": steps["build"] | {"inspection_cpu_seconds": cold["inspection_cpu_seconds"]},
+        "build": steps["build"] | {"ahead_cpu_seconds": cold["ahead_cpu_seconds"]},
         "pinmatrix": cold,
         "warm": warm,
         "parallel_script": script,

@@ -80,8 +80,8 @@ def run_pinmatrix(bench: Bench, name: str, *options: str) -> dict[str, Any]:
 
 
 def cold(bench: Bench) -> dict[str, Any]:
-    inspection = harness.reset_caches(bench)
-    return {"inspection_cpu_seconds": inspection} | run_pinmatrix(bench, "cold")
+    ahead = harness.reset_caches(bench)
+    return {"ahead_cpu_seconds": ahead} | run_pinmatrix(bench, "cold")
 
 
 def warm(bench: Bench) -> dict[str, Any]:

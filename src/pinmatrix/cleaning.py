@@ -1,4 +1,4 @@
-"""Finds the environments, compile caches and images that no lock uses."""
+"""Finds the environments, compile caches, miniatures and images that no lock uses."""
 
 import shutil
 from collections.abc import Iterable
@@ -50,7 +50,9 @@ def _images() -> dict[str, str]:
 
 def find_unused(plans: Iterable[Plan]) -> Unused:
     digests, stores = _used(plans)
-    made = [folder for part in ("envs", "jit") for folder in paths.cache(part).glob("*") if folder.is_dir()]
+    made = []
+    for part in ("envs", "jit", "miniatures"):
+        made += [folder for folder in paths.cache(part).glob("*") if folder.is_dir()]
     folders = [folder for folder in made if folder.name.partition("-")[0] not in digests]
     for part in ("kernels", "triton"):
         folders += [folder for folder in paths.cache(part).glob("*") if folder.is_dir() and folder not in stores]

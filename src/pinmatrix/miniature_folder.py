@@ -8,6 +8,7 @@ from typing import Any
 
 from pinmatrix.building.bases import Base
 from pinmatrix.building.recipe import Recipe
+from pinmatrix.checks.miniature.cell.files import DESCRIPTION, ORACLE_MODULE
 from pinmatrix.checks.miniature.settings import Miniature, config_path, model_type_in
 from pinmatrix.core import paths
 from pinmatrix.core.cells import Environment, Plan
@@ -31,12 +32,12 @@ def write_miniature(miniature: Miniature, output: Path) -> dict[str, Any]:
     with job_folder() as folder, replacing(output.resolve()) as partial:
         task = miniature.oracle_task(_source(miniature, folder))
         (folder / "tasks.json").write_text(json.dumps([{**task, "output": str(partial)}]))
-        argv = [_oracle_python(), "-m", "pinmatrix.checks.miniature.cell.oracle", "make", "tasks.json"]
+        argv = [_oracle_python(), "-m", ORACLE_MODULE, "make", "tasks.json"]
         env = {name: os.environ[name] for name in INHERITED if name in os.environ}
         env |= {"HOME": str(folder / "scratch"), "USER": "pinmatrix", "HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": ""}
         with step(f"making a miniature of {miniature.source}"):
             must(Command(argv, env, folder), "the oracle")
-        description: dict[str, Any] = json.loads((partial / "miniature.json").read_text())
+        description: dict[str, Any] = json.loads((partial / DESCRIPTION).read_text())
         if description["status"] == "unsupported":
             raise InputError(f"no miniature can be made of {miniature.source}: {description['reason']}")
         if description["status"] != "ok":

@@ -76,7 +76,7 @@ def test_a_module_that_several_calls_load_is_counted_once(module, tmp_path, monk
 def steps(inference=(), **changes):
     conditions = {"gpu": "H100", "cores": 2, "matrix_key": "a", "prebuilt_kernels": [], "seconds": 9}
     cells = {"cell": {"verdicts": {"check": "pass"}, "inference_seconds": dict(enumerate(inference))}}
-    step = conditions | {"cells": cells, "miniature_runs": 0, "inspection_cpu_seconds": 0}
+    step = conditions | {"cells": cells, "miniature_runs": 0, "ahead_cpu_seconds": 0}
     return {"build": {}} | {name: step | changes.get(name, {}) for name in ("cold", "warm", "script")}
 
 

@@ -14,6 +14,7 @@ for task in json.loads(pathlib.Path(sys.argv[2]).read_text()):
     if task["source"] == "t5":
         made = {"status": "unsupported", "reason": "it has an encoder"}
     pathlib.Path(task["output"]).mkdir(parents=True)
+    pathlib.Path(task["output"], "config.json").touch()
     pathlib.Path(task["output"], "miniature.json").write_text(json.dumps(made))
 os._exit(0)
 """

@@ -64,9 +64,13 @@ class Recipe:
         return {CELL: self.lock, **self.tools}
 
     @property
+    def digest_by_tool(self) -> dict[str, str]:
+        return {name: tool.digest for name, tool in self.tools.items()}
+
+    @property
     def tool_digests(self) -> list[str | None]:
         """For the key of an image. With no tool it is one None, as in the keys of images that exist."""
-        return [tool.digest for tool in self.tools.values()] or [None]
+        return [*self.digest_by_tool.values()] or [None]
 
     @property
     def kernels_folder(self) -> str:

@@ -4,7 +4,7 @@ import os
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Generic
 
@@ -56,6 +56,7 @@ class JobFiles:
     data: dict[str, str]  # the folder of each data set
     engines: Engines | None = None  # if a check of the job starts engines
     gpu_memory: float = 0.0  # GiB that the job has on each GPU
+    tools: dict[str, str] = field(default_factory=dict)  # the digest of each tool's lock
 
     def copy(self, check: str, file: Path, digest: str, digest_of: Callable[[Path], str] = sha256_of) -> str:
         """Copy a file in. A cell may wait for hours, and an edited file must not run under the key of the old one."""
@@ -91,6 +92,14 @@ class JobFiles:
             name = os.path.basename(os.path.abspath(source))
             seen_as[written] = self.place(source, f".named/{owner}/{number}/{name}", digest)
         return seen_as
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """A job folder in which a kind may run its tools with no GPU."""
+
+    files: JobFiles
+    run: Callable[[str, str, Sequence[str]], None]  # takes a title, a tool, and the arguments of the tool's Python
 
 
 class Kind(ABC, Generic[Settings]):
@@ -141,6 +150,9 @@ class Kind(ABC, Generic[Settings]):
 
     def calls_for_follow_up(self, verdict: CheckVerdict) -> bool:
         return False
+
+    def make_ahead(self, checks: Sequence[Settings], workshop: Workshop) -> None:
+        """Make and keep inputs for the checks whose needs say ``made_ahead``. The runner makes any that are missing."""
 
     def job(self, check: Settings, files: JobFiles) -> dict[str, Any]:
         """What the runner is given, as JSON values. ``pinmatrix shell`` shows a "command" among them."""

@@ -33,6 +33,7 @@ class Needs:
     pytest: bool = False  # in the cell's lock
     tools: tuple[str, ...] = ()  # locked environments beside the cell's, such as "lm-eval"
     kernels: tuple[KernelModule, ...] = ()  # for `build` to compile
+    made_ahead: bool = False  # its kind makes inputs for it before a GPU is taken
     files: tuple[str, ...] = ()  # as the matrix names them
     data: tuple[tuple[str, str | None], ...] = ()  # data sets, each with the local folder given for it
     hub_configs: tuple[tuple[str, str | None], ...] = ()  # models of which only the config is read, with the revision

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import yaml
@@ -15,8 +16,9 @@ from pinmatrix.core.checks import Check, Checks
 from pinmatrix.core.errors import InputError
 from pinmatrix.core.named_files import with_paths
 from pinmatrix.core.serve_config import config_word, read_serve_config
+from pinmatrix.jobs.caches import cache_mount, cell_variables, job_mount, triton_mount
 from pinmatrix.jobs.compilers import compilers_each
-from pinmatrix.jobs.prepare import Prepared, cache_mount, cell_variables, triton_mount
+from pinmatrix.jobs.prepare import Prepared
 from pinmatrix.jobs.work import Work
 from pinmatrix.runtimes.base import Mount, Runtime
 from pinmatrix.runtimes.gpus import USABLE, Gpu
@@ -64,7 +66,7 @@ def describe(
         mounts.append(mount)
         return runtime.view(mount)
 
-    home = mounted(Mount(folder, "/job", writable=True))
+    home = mounted(job_mount(folder))
     own_caches = mounted(caches or cache_mount(work, runtime, prepared.built))
     env = cell_variables(work, f"{home}/scratch", own_caches, compilers_each(at_once))
     if not caches and (triton := triton_mount(work, runtime, prepared.built)):
@@ -73,8 +75,9 @@ def describe(
         work.plan.path,
         folder / "inputs",
         f"{home}/inputs",
-        lambda file: mounted(Mount(file, f"/files/{len(mounts)}/{file.name}")),
+        cache(lambda file: mounted(Mount(file, f"/files/{len(mounts)}/{file.name}"))),
         data={},
+        tools=work.recipe.digest_by_tool,
         gpu_memory=gpus[0].leased if gpus else 0.0,
     )
     seen_as = files.named("variant", cell.variant.files)

@@ -28,7 +28,7 @@ def specs_of(work: Work) -> dict[str, str]:
     if variant.checks.needs_server:
         specs["server"] = server
     data = {name: asset.digest for name, asset in work.data.items()}
-    pinned = Pinned(cell, data, {name: tool.digest for name, tool in work.recipe.tools.items()})
+    pinned = Pinned(cell, data, work.recipe.digest_by_tool)
     for check in with_follow_ups(variant.checks):
         kind, needs = kind_of(check), check.needs
         base: tuple[object, ...] = (server if needs.server else install,)

@@ -17,6 +17,9 @@ PREBUILT_KERNELS_FROM = Version("0.5.0")
 # From this vLLM on, what it learns by inspecting a model's class is kept in its cache folder.
 MODEL_CLASSES_CACHED_FROM = Version("0.11.0")
 
+# From this vLLM on, the sampler's top-k and top-p are two Triton kernels, of which one is slow to compile.
+SLOW_SAMPLER_KERNELS_FROM = Version("0.36.0")
+
 # The packages whose files the compiler reads, or whose build sets its flags.
 KERNEL_INPUTS = ("flashinfer-python", "apache-tvm-ffi", "torch")
 

@@ -9,9 +9,10 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from pinmatrix.checks.history import History, Seen
-from pinmatrix.checks.kind import JobFiles, Kind, LookUps, Pinned
+from pinmatrix.checks.kind import JobFiles, Kind, LookUps, Pinned, Workshop
 from pinmatrix.checks.miniature.families import REVISIONS
 from pinmatrix.checks.miniature.judge import judge_miniature, write_script
+from pinmatrix.checks.miniature.made import made_model, make_missing, oracle_task
 from pinmatrix.checks.miniature.settings import Miniature, config_path, model_type_in, parse_miniatures
 from pinmatrix.core.cells import Cell, Variant
 from pinmatrix.core.errors import InputError
@@ -64,11 +65,12 @@ class MiniatureKind(Kind[Miniature]):
         revision = REVISIONS.get(check.model_type)
         return (*parts, revision) if revision else parts
 
+    def make_ahead(self, checks: Sequence[Miniature], workshop: Workshop) -> None:
+        make_missing(checks, workshop)
+
     def job(self, check: Miniature, files: JobFiles) -> dict[str, Any]:
-        folder = key_of(check.name)  # a colon in a path would split a mount or a search path
-        copies = [files.copy(folder, resolve(files.matrix, path), digest) for path, digest in check.files]
-        task = check.oracle_task(copies[0] if copies else check.source)
-        return {"name": check.name, "task": task, "engines": files.engines}
+        task, made = oracle_task(check, files), made_model(check, files)
+        return {"name": check.name, "task": task, "made": made, "engines": files.engines}
 
     def summarise(self, data: Path) -> None:
         write_script(data)

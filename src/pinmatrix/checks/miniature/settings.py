@@ -53,7 +53,7 @@ class Miniature:
 
     @property
     def needs(self) -> Needs:
-        needs = Needs(engine_memory=ENGINE_GIB, tools=(ORACLE,), seconds=SECONDS)
+        needs = Needs(engine_memory=ENGINE_GIB, tools=(ORACLE,), made_ahead=True, seconds=SECONDS)
         if self.on_hub:
             return replace(needs, hub_configs=((self.source, self.revision),))
         return replace(needs, files=tuple(path for path, _ in self.files))

@@ -13,9 +13,9 @@ from pinmatrix.agent.children import ONE_THREAD, Child, processes_that_fit
 from pinmatrix.agent.faults import Fault, describe_exit, diagnose, failure, host_fault, last_line
 from pinmatrix.agent.output import Log, write_whole
 from pinmatrix.agent.protocol import Engines
-from pinmatrix.checks.miniature.cell.files import Run
+from pinmatrix.checks.miniature.cell.files import ORACLE_MODULE, Run
 
-PACKAGE = "pinmatrix.checks.miniature.cell"
+ENGINES_MODULE = "pinmatrix.checks.miniature.cell.engines"
 POLL = 0.2
 LOADED = "Model loading took"  # in vLLM's log
 ENGINE_VARIABLES = {
@@ -31,6 +31,7 @@ ENGINE_VARIABLES = {
 
 class Batch(TypedDict):
     miniatures: dict[str, dict[str, Any]]  # by the check's name: the oracle's task, less its output
+    made: dict[str, str]  # the folders of those that were made ahead
     engines: Engines
     oracle_python: str
 
@@ -88,7 +89,10 @@ class _Stages:
         for index, (name, task) in enumerate(batch["miniatures"].items()):
             run = self.runs[name] = Run(folder / str(index))
             run.folder.mkdir(parents=True)
-            tasks.append({**task, "output": str(run.model)})
+            if name in batch["made"]:
+                run.model.symlink_to(batch["made"][name])
+            else:
+                tasks.append({**task, "output": str(run.model)})
         offline = {"CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1"}
         self._oracle = self._start_oracle(tasks, {**oracle_env, **ONE_THREAD, **offline})
         self._engines = self._start_engines({**ONE_THREAD, **engine_env, **batch["engines"]["env"], **ENGINE_VARIABLES})
@@ -100,7 +104,7 @@ class _Stages:
 
     def _start_oracle(self, tasks: Sequence[Mapping[str, Any]], env: Mapping[str, str]) -> Child:
         self._inbox.mkdir()
-        command = [self._batch["oracle_python"], "-m", f"{PACKAGE}.oracle", "make"]
+        command = [self._batch["oracle_python"], "-m", ORACLE_MODULE, "make"]
         return self._start("make", command, tasks, env, f"--jobs={self._at_once}", f"--inbox={self._inbox}")
 
     def _start_engines(self, env: Mapping[str, str]) -> Child:
@@ -109,7 +113,7 @@ class _Stages:
             "at_once": self._at_once,
             "runs": [str(run.folder) for run in self.runs.values()],
         }
-        return self._start("engines", [sys.executable, "-m", f"{PACKAGE}.engines"], plan, env)
+        return self._start("engines", [sys.executable, "-m", ENGINES_MODULE], plan, env)
 
     def stop_engines(self) -> None:
         self._engines.stop()

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+ORACLE_MODULE = "pinmatrix.checks.miniature.cell.oracle"
+DESCRIPTION = "miniature.json"
+
 
 @dataclass(frozen=True)
 class Run:
@@ -12,12 +15,17 @@ class Run:
 
     @property
     def model(self) -> Path:
+        """A link, if the model was made ahead."""
         return self.folder / "model"
+
+    @property
+    def config(self) -> Path:
+        return self.model / "config.json"
 
     @property
     def description(self) -> Path:
         """The oracle writes it last, also when it could not make the model."""
-        return self.model / "miniature.json"
+        return self.model / DESCRIPTION
 
     @property
     def log(self) -> Path:

@@ -16,6 +16,7 @@ from pinmatrix.checks.miniature.cell.batch import Batch, Outcome, run_batch
 class MiniatureJob(TypedDict):
     name: str
     task: dict[str, Any]  # for the oracle
+    made: str | None  # the model's folder, if it was made ahead
     engines: Engines  # the same in all of a job's miniatures
 
 
@@ -29,6 +30,7 @@ class MiniatureRunner(Runner):
         folder = place.folder("miniatures")
         batch = Batch(
             miniatures={check["name"]: check["task"] for check in checks},
+            made={check["name"]: check["made"] for check in checks if check["made"]},
             engines=checks[0]["engines"],
             oracle_python=place.tools["oracle"],
         )
@@ -70,9 +72,10 @@ class MiniatureRunner(Runner):
             write_rows(data, [figures])
             return Collected(report, data)
         finally:
-            for weights in outcome.run.model.glob("*.safetensors"):
-                weights.unlink()
-            shutil.rmtree(outcome.run.model / "adapter", ignore_errors=True)
+            if not check["made"]:
+                for weights in outcome.run.model.glob("*.safetensors"):
+                    weights.unlink()
+                shutil.rmtree(outcome.run.model / "adapter", ignore_errors=True)
 
     def stop(self) -> None:
         self._outcomes.close()
