@@ -27,6 +27,8 @@ def serve(run, arguments):
     if how == "hangs":
         run.started.write_text(str(subprocess.Popen(["sleep", "600"]).pid))
         time.sleep(600)
+    while how == "slow1" and not run.folder.with_name("slow2").joinpath("engine.log").exists():
+        time.sleep(0.01)
     if how == "exits":
         sys.exit(2)
     os.write(1, " ".join(arguments).encode())
@@ -37,6 +39,7 @@ def serve_all(folder, names, timeout, at_once=2):
     for name, run in runs.items():
         run.model.mkdir(parents=True)
         made = {"status": "unsupported" if name == "unmade" else "ok", "model_type": name.rstrip("12")}
+        run.config.write_text(made["model_type"])
         run.description.write_text(json.dumps(made | {"hybrid": name.startswith("mamba")}))
     folders = [str(run.folder) for run in runs.values()]
     plan = {"runs": folders, "args": ["-O0"], "at_once": at_once, "timeout": timeout}
@@ -57,6 +60,11 @@ def test_each_family_starts_before_any_repeats_and_hybrids_lead(tmp_path):
     assert order == ["mamba1", "llama1", "gemma1", "mamba2", "llama2"]
 
 
+def test_a_repeat_whose_first_is_still_compiling_goes_last(tmp_path):
+    runs = serve_all(tmp_path, ["slow1", "slow2", "llama1", "llama2"], timeout=600)
+    assert runs["llama2"].ending.stat().st_mtime_ns < runs["slow2"].ending.stat().st_mtime_ns
+
+
 @pytest.mark.slow
 def test_an_engine_that_hangs_is_killed_with_its_children(tmp_path):
     runs = serve_all(tmp_path, ["hangs", "serves"], timeout=3)
@@ -67,6 +75,14 @@ def test_an_engine_that_hangs_is_killed_with_its_children(tmp_path):
 def test_imports_stop_before_the_module_that_starts_cuda(monkeypatch, tmp_path):
     monkeypatch.setattr(engines, "cuda_has_started", iter([False, False, True]).__next__)
     assert engines.import_shared(["json", "no_such_module", "os", "sys"], tmp_path / "log") == 2
+
+
+def test_the_compilers_are_hashed_once_for_every_fork(monkeypatch, tmp_path):
+    hashed = []
+    monkeypatch.setitem(sys.modules, "compiler", Namespace(key=lambda: hashed.append(os.getpid())))
+    monkeypatch.setattr(engines, "COMPILER_HASHES", ["no_such_module:key", "compiler:key"])
+    engines.import_shared(["json"], tmp_path / "log")
+    assert hashed == [os.getpid()]
 
 
 @pytest.mark.parametrize(("modules", "next_try"), [(["json", "os", "sys"], 1), (["json"], 0), ([], 0)])
@@ -127,7 +143,12 @@ def test_a_fork_starts_cuda_before_vllm_can(monkeypatch, tmp_path):
     order = []
     monkeypatch.setattr(engines, "_use_gpu", lambda: order.append("cuda"))
     monkeypatch.setattr(engines.engine, "serve", lambda run, arguments: order.append("vllm"))
-    engines._serve_on_gpu(Run(tmp_path), [])
+    for sharing in ("share_triton_compiles", "share_inductor_cache"):
+        monkeypatch.setattr(engines, sharing, lambda *_: None)
+    run = Run(tmp_path)
+    run.model.mkdir()
+    run.config.touch()
+    engines._serve_on_gpu(run, [])
     assert order == ["cuda", "vllm"]
 
 

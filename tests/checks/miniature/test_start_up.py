@@ -3,12 +3,18 @@
 import os
 import sys
 import threading
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from pinmatrix.checks.miniature.cell.files import Run
-from pinmatrix.checks.miniature.cell.start_up import enter_model_folder, in_turn, skip_needless_work
+from pinmatrix.checks.miniature.cell.start_up import (
+    enter_model_folder,
+    in_turn,
+    key_without_weights,
+    skip_needless_work,
+)
 
 
 @pytest.fixture
@@ -35,6 +41,15 @@ def test_other_weights_or_settings_get_another_path(path_of, monkeypatch):
     paths = [path_of(), path_of(description="other weights"), path_of(config="{ }"), path_of(arguments=["-O0"])]
     monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
     assert len({*paths, path_of()}) == 5
+
+
+def test_only_the_weights_may_differ_between_engines_that_share_graphs(path_of):
+    def key(arguments=("-O3",), **model):
+        path_of(**model)
+        return key_without_weights(Run(Path.cwd()), arguments)
+
+    assert key() == key(description="other weights")
+    assert len({key(), key(config="{ }"), key(arguments=["-O0"])}) == 3
 
 
 def test_a_turn_holds_back_only_its_own_name(tmp_path):

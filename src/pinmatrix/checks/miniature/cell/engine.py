@@ -14,7 +14,7 @@ from pinmatrix.agent.output import write_whole
 from pinmatrix.checks.miniature.cell.files import Run
 from pinmatrix.checks.miniature.cell.hangs import refuse_hanging_kernels
 from pinmatrix.checks.miniature.cell.settings import Unsupported, fit_to_miniature, llm_arguments, parse_serve_arguments
-from pinmatrix.checks.miniature.cell.start_up import enter_model_folder, in_turn, skip_needless_work
+from pinmatrix.checks.miniature.cell.start_up import cache_folder, enter_model_folder, in_turn, skip_needless_work
 from pinmatrix.checks.miniature.cell.stepping import Stepper
 from pinmatrix.checks.miniature.cell.workload import Request, Shape, make_workload
 
@@ -66,7 +66,7 @@ def _serve(run: Run, arguments: Sequence[str]) -> dict[str, Any]:
     fit_to_miniature(parsed, miniature)
     for_script = llm_arguments(parsed)  # before vLLM fills in what was left open
     # Another cell may start the same engine. The second finds the first's graphs whole.
-    with in_turn(Path(os.environ.get("XDG_CACHE_HOME", run.folder), "engine-locks"), model):
+    with in_turn(cache_folder(run, "engine-locks"), model):
         engine = _start_engine(parsed)
     run.started.touch()
     ready = time.monotonic()

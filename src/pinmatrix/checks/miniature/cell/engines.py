@@ -13,7 +13,8 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TypedDict
+from pkgutil import resolve_name
+from typing import NamedTuple, TypedDict
 
 from pinmatrix.agent.children import AFTER_SERVERS
 from pinmatrix.agent.output import write_whole
@@ -22,6 +23,8 @@ from pinmatrix.checks.miniature.cell import engine
 from pinmatrix.checks.miniature.cell.files import Run
 from pinmatrix.checks.miniature.cell.forks import Fork, claim_core
 from pinmatrix.checks.miniature.cell.hangs import refuse_hanging_kernels
+from pinmatrix.checks.miniature.cell.inductor_cache import share_inductor_cache
+from pinmatrix.checks.miniature.cell.start_up import cache_folder, key_without_weights
 from pinmatrix.checks.miniature.cell.triton_compiles import share_triton_compiles
 
 # What every engine imports, with the largest first. FlashInfer starts CUDA when it is imported, so it is not here.
@@ -34,12 +37,20 @@ SHARED_MODULES = (
     "vllm.v1.worker.gpu.model_runner",
     "vllm.v1.worker.gpu_worker",
 )
+# Each hashes a compiler's own files for the keys of its cache, once in a process.
+COMPILER_HASHES = ("torch._inductor.codecache:torch_key", "triton.runtime.cache:triton_key")
+OBJECTS_BETWEEN_COLLECTIONS = 100_000  # an engine imports and compiles, which makes many objects and little garbage
 PROOF_LIMIT = 120.0
 POLL = 0.1
 
 
 class Plan(Engines):
     runs: list[str]  # folders
+
+
+class Made(NamedTuple):
+    config: bytes
+    hybrid: bool
 
 
 class Ending(TypedDict):
@@ -75,6 +86,9 @@ def import_shared(modules: Sequence[str], log: Path) -> int:
             importlib.import_module(module)
         if cuda_has_started():
             return index
+    for function in COMPILER_HASHES if modules else ():
+        with contextlib.suppress(Exception):  # another release may keep it elsewhere
+            resolve_name(function)()
     if modules and not forks_can_use_gpu(log):
         return 1 if len(modules) > 1 else 0
     return len(modules)
@@ -84,15 +98,22 @@ def keep_imports_from_collection() -> None:
     """vLLM collects garbage several times as it starts and stops, and each time would walk all that is imported."""
     gc.freeze()
     gc.unfreeze = lambda: None
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     gc.enable()
 
 
 def serve_all(plan: Plan, serve: Callable[[Run, Sequence[str]], None]) -> None:
     """Serve each miniature as soon as the oracle has made it and a core is free."""
     unmade = [Run(Path(folder)) for folder in plan["runs"]]
-    waiting: dict[Run, tuple[bool, bool]] = {}  # each with its rank
-    families: set[str] = set()
+    waiting: dict[Run, Made] = {}
+    firsts: dict[bytes, Run] = {}  # by config
     running: dict[Run, Fork] = {}
+
+    def rank(run: Run) -> tuple[bool, bool, bool]:
+        """The first with a config fills the caches for its others, and a hybrid compiles the most."""
+        first = firsts[waiting[run].config]
+        return first != run, first in running or first in waiting, not waiting[run].hybrid
+
     while unmade or waiting or running:
         for run, fork in list(running.items()):
             if fork.ended():
@@ -104,14 +125,13 @@ def serve_all(plan: Plan, serve: Callable[[Run, Sequence[str]], None]) -> None:
                 unmade.remove(run)
                 miniature = json.loads(run.description.read_text())
                 if miniature["status"] == "ok":
-                    # The first of a family fills the caches for its others, and a hybrid compiles the most.
-                    waiting[run] = (miniature["model_type"] in families, not miniature["hybrid"])
-                    families.add(miniature["model_type"])
+                    waiting[run] = Made(run.config.read_bytes(), miniature["hybrid"])
+                    firsts.setdefault(waiting[run].config, run)
         while waiting and len(running) < plan["at_once"]:
             core = claim_core()
             if running and not core:  # one engine always runs, so that no cell waits for another for ever
                 break
-            run = min(waiting, key=waiting.__getitem__)
+            run = min(waiting, key=rank)
             del waiting[run]
             running[run] = Fork(partial(serve, run, plan["args"]), run.log, plan["timeout"], core)
         time.sleep(POLL)
@@ -121,6 +141,7 @@ def _serve_on_gpu(run: Run, arguments: Sequence[str]) -> None:
     """Start CUDA as the proof did, before all else. A fork that leaves it to vLLM's start-up crashes in the driver."""
     _use_gpu()
     share_triton_compiles()
+    share_inductor_cache(cache_folder(run, "family-inductor") / key_without_weights(run, arguments))
     engine.serve(run, arguments)
 
 

@@ -5,11 +5,17 @@ import hashlib
 import importlib
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from pinmatrix.checks.miniature.cell.files import Run
+
+# Some releases run these whatever the model, with no switch.
+NEEDLESS_WARM_UPS = (
+    ("vllm.model_executor.warmup.kernel_warmup", "_warmup_ll_bf16_router_gemm"),  # the routers of a few large models
+    ("vllm.compilation.compiler_interface", "trigger_inductor_lazy_init"),  # patterns that a compile makes for itself
+)
 
 
 def skip_needless_work() -> None:
@@ -20,12 +26,24 @@ def skip_needless_work() -> None:
     sampling = importlib.import_module("vllm").SamplingParams
     if hasattr(sampling, "for_sampler_warmup"):
         sampling.for_sampler_warmup = staticmethod(sampling)
-    try:
-        warm_up: Any = importlib.import_module("vllm.model_executor.warmup.kernel_warmup")
-    except ModuleNotFoundError:
-        return
-    # Some releases compile the routers of a few large models, whatever the model, with no switch.
-    warm_up._warmup_ll_bf16_router_gemm = lambda *_: None
+    for module, function in NEEDLESS_WARM_UPS:
+        with suppress(ModuleNotFoundError):
+            setattr(importlib.import_module(module), function, lambda *_: None)
+
+
+def key_without_weights(run: Run, arguments: Sequence[str]) -> str:
+    """The same for engines that have one config and the same settings."""
+    variables = {name: value for name, value in sorted(os.environ.items()) if name.startswith("VLLM_")}
+    return _digest(repr((list(arguments), variables)).encode() + run.config.read_bytes())
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def cache_folder(run: Run, name: str) -> Path:
+    """A folder that all of an environment's jobs share."""
+    return Path(os.environ.get("XDG_CACHE_HOME", run.folder), name)
 
 
 def enter_model_folder(run: Run, arguments: Sequence[str]) -> str:
@@ -33,11 +51,8 @@ def enter_model_folder(run: Run, arguments: Sequence[str]) -> str:
 
     The path is part of the key of vLLM's torch.compile cache. It follows the weights, since a graph can hold some.
     """
-    variables = {name: value for name, value in sorted(os.environ.items()) if name.startswith("VLLM_")}
-    digest = hashlib.sha256(repr((list(arguments), variables)).encode())
-    for file in (run.description, run.model / "config.json"):  # the description has the weights' hash
-        digest.update(file.read_bytes())
-    name = f"model-{digest.hexdigest()[:16]}"
+    described = run.description.read_bytes()  # it has the weights' hash
+    name = f"model-{_digest(key_without_weights(run, arguments).encode() + described)}"
     os.chdir(run.folder)
     Path(name).symlink_to(run.model.name)
     return f"./{name}"

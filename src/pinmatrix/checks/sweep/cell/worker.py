@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import multiprocessing
 import os
@@ -53,8 +54,11 @@ def _run(module: str, case: Case) -> Result:
 def _serve(pipe: Connection) -> None:
     """Send what the GPU is, then a result for each case that arrives. Send a traceback if anything else goes wrong."""
     try:
+        gc.disable()  # importing makes little garbage
         torch = importlib.import_module("torch")
         importlib.import_module("flashinfer")
+        gc.freeze()
+        gc.enable()
         on_gpu = importlib.import_module(f"{OPS}.common").DEVICE == "cuda"
         gpu = Gpu(multiprocessors=132, shared_memory=2**30)  # nothing can hang without one
         if on_gpu:
