@@ -29,20 +29,18 @@ assert open(os.environ["TRITON_CACHE_DIR"] + "/compiled").read() == "a kernel\\n
 @pytest.fixture
 def miniatures(tmp_path, monkeypatch):
     """A project whose two variants ask for the same two miniatures."""
-    variants = f'[defaults]\nenv = {{ STAND_IN_LOGS = "{tmp_path}" }}\n[variants.a]\n[variants.b]\neager = true'
+    variants = f'[defaults]\nenv = {{ STAND_IN_LOGS = "{tmp_path}" }}\n[variants.a]\n'
+    variants += '[variants.b]\nattention_backend = "FLASH_ATTN"'
     with LocalIndex() as index:
         fill_index(index, tmp_path / "numpy")
         index.use(monkeypatch)
         project = make_project(tmp_path, monkeypatch, "venv")
-        project.write('vllm = ["0.26.0"]\narch = ["hopper"]', f'miniatures = ["llama", "t5"]\n{variants}')
+        project.write('vllm = ["0.26.0"]\narch = ["hopper"]', f'miniatures = ["llama", "gemma2"]\n{variants}')
         yield project
 
 
 def kept(project):
-    found = {}
-    for file in project.folder.parent.glob("cache/miniatures/*/*/miniature.json"):
-        found[json.loads(file.read_text()).get("model_type", "t5")] = file
-    return found
+    return {file.parent for file in project.folder.parent.glob("cache/miniatures/*/*/miniature.json")}
 
 
 def miniature_statuses(project):
@@ -54,21 +52,19 @@ def miniature_statuses(project):
 
 def test_jobs_serve_what_the_build_made_once(miniatures):
     assert miniatures("build").stderr.count("making 2 miniatures") == 1
-    llama = kept(miniatures)["llama"]
-    llama.write_text(llama.read_text().replace("llama", "gemma2"))  # which the stand-in oracle scores as wrong
-    (llama.parent / "model.safetensors").touch()
     assert "making" not in miniatures("run", code=1).stderr
-    assert miniature_statuses(miniatures) == ["fail", "unsupported"] * 2
-    assert (llama.parent / "model.safetensors").exists()
+    assert miniature_statuses(miniatures) == ["pass", "fail"] * 2
+    assert not (miniatures.folder.parent / "made-in-a-job").exists()
+    assert [(model / "model.safetensors").exists() for model in kept(miniatures)] == [True, True]
 
 
 def test_clean_removes_them_with_the_oracle(miniatures):
     miniatures("build")
     miniatures("clean")
-    assert set(kept(miniatures)) == {"llama", "t5"}
+    assert len(kept(miniatures)) == 2
     (miniatures.folder / "locks/small/oracle.txt").unlink()
     miniatures("clean")
-    assert kept(miniatures) == {}
+    assert not kept(miniatures)
 
 
 def serve(project, index, vllm, sampler=SAMPLER, **scripts):

@@ -58,6 +58,8 @@ ORACLE = """
 import json, os, pathlib, sys, time
 
 def make(task):
+    if "STAND_IN_LOGS" in os.environ:  # a variant's variables reach only its jobs
+        pathlib.Path(os.environ["STAND_IN_LOGS"], "made-in-a-job").touch()
     if task["source"] == "t5":
         return {"status": "unsupported", "reason": "it has an encoder"}
     made = {"status": "ok", "model_type": task["source"], "hybrid": task["source"] == "mamba2", "seed": task["seed"]}
@@ -78,6 +80,7 @@ def run(action, task):
     result, path = (make(task), output / "miniature.json") if action == "make" else (score(task), output)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.with_name("config.json").touch()
+    path.with_name("model.safetensors").touch()
     path.with_suffix(".partial").write_text(json.dumps(result))
     path.with_suffix(".partial").replace(path)
 

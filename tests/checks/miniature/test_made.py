@@ -37,8 +37,16 @@ def make(checks, files, **statuses):
 def test_only_what_failed_is_made_again(files):
     checks = [Miniature(f"miniature:{source}", source) for source in ("llama", "t5", "gemma2", "qwen3")]
     make(checks, files, t5="unsupported", gemma2="error", qwen3=None)
-    assert [bool(made_model(check, files)) for check in checks] == [True, True, False, False]
-    assert make(checks, files) == ["gemma2", "qwen3"]
+    assert [bool(made_model(check, files)) for check in checks] == [True, False, False, False]
+    assert make(checks, files) == ["t5", "gemma2", "qwen3"]
+
+
+@pytest.mark.parametrize("status", ["ok", "error"])
+def test_a_damaged_model_is_never_served(files, status):
+    make([LLAMA], files)
+    Path(made_model(LLAMA, files), "miniature.json").write_bytes(b"")
+    assert make([LLAMA], files, llama=status) == ["llama"]
+    assert bool(made_model(LLAMA, files)) == (status == "ok")
 
 
 @pytest.mark.parametrize(

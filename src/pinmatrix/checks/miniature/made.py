@@ -12,10 +12,13 @@ from pinmatrix.checks.kind import JobFiles, Workshop
 from pinmatrix.checks.miniature.cell.files import DESCRIPTION, ORACLE_MODULE
 from pinmatrix.checks.miniature.settings import Miniature
 from pinmatrix.core import paths, waiting
-from pinmatrix.core.files import key_of, replacing, sha256_of
+from pinmatrix.core.files import key_of, remove, replacing, sha256_of
 from pinmatrix.core.local_paths import resolve
+from pinmatrix.core.named_files import digest_of
 from pinmatrix.core.pins import ORACLE
 from pinmatrix.core.progress import count
+
+DIGEST = ".digest"  # in a kept model's folder, of its other files
 
 
 def oracle_task(check: Miniature, files: JobFiles) -> dict[str, Any]:
@@ -48,21 +51,29 @@ def made_model(check: Miniature, files: JobFiles) -> str | None:
 def make_missing(checks: Sequence[Miniature], workshop: Workshop) -> None:
     files, kept = workshop.files, _kept(workshop.files)
     with waiting.exclusive(kept):
-        missing = {_name(check): check for check in checks if not (kept / _name(check)).exists()}
+        missing = {_name(check): check for check in checks if not _is_intact(kept / _name(check))}
         if not missing:
             return
+        for name in missing:
+            remove(kept / name)
         tasks = [{**oracle_task(check, files), "output": f"{files.seen_as}/{name}"} for name, check in missing.items()]
         files.folder.mkdir(exist_ok=True)
         (files.folder / "tasks.json").write_text(json.dumps(tasks))
         args = ["-m", ORACLE_MODULE, "make", f"{files.seen_as}/tasks.json", f"--jobs={processes_that_fit(len(tasks))}"]
         workshop.run(f"making {count(len(tasks), 'miniature')}", ORACLE, args)
         for name in missing:
-            if _is_whole(files.folder / name):
-                with replacing(kept / name, sole_writer=True) as partial:
-                    shutil.move(files.folder / name, partial)
+            _keep(files.folder / name, kept / name)
 
 
-def _is_whole(model: Path) -> bool:
-    """An error may be the host's, so it is not kept: the job tries again, and reports it."""
+def _keep(model: Path, target: Path) -> None:
+    """A failure may be the host's, so it is not kept: the job tries again, and reports it."""
     description = model / DESCRIPTION
-    return description.exists() and json.loads(description.read_bytes())["status"] != "error"
+    if description.exists() and json.loads(description.read_bytes())["status"] == "ok":
+        (model / DIGEST).write_text(digest_of(model, model.name))
+        with replacing(target, sole_writer=True) as partial:
+            shutil.move(model, partial)
+
+
+def _is_intact(model: Path) -> bool:
+    """An engine would be blamed for failing to load a damaged model."""
+    return (model / DIGEST).exists() and (model / DIGEST).read_bytes() == digest_of(model, model.name).encode()
