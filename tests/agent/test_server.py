@@ -1,3 +1,4 @@
+import json
 import signal
 import socket
 
@@ -55,6 +56,28 @@ def test_a_healthy_job_runs_its_checks_in_order(cell):
     assert len({bench["arguments"][bench["arguments"].index("--seed") + 1] for bench in benches}) == 2
     loads = [tuple(each["prompt"]) for each in cell.requests("/v1/completions") if each.get("ignore_eos")]
     assert len(set(loads)) == len(loads) == 3 * BENCH["prompts"]
+
+
+NOTES_THE_COLLECTOR = """
+import gc, json, sys
+def note(event, arguments):
+    if event == "socket.bind":
+        seen = {"frozen": gc.get_freeze_count(), "collects": gc.isenabled(), "path": sys.path[0], "argv": sys.argv[:2]}
+        print("COLLECTOR", json.dumps(seen), flush=True)
+sys.addaudithook(note)
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_only_a_server_that_forks_its_engine_has_its_imports_frozen(cell, method):
+    (cell.folder / "sitecustomize.py").write_text(NOTES_THE_COLLECTOR)
+    seen = cell.run(server=server(), env={"VLLM_WORKER_MULTIPROC_METHOD": method, "PYTHONPATH": str(cell.folder)})
+    assert outcome(seen["server"]) == ("ok", None)
+    log = (cell.out / seen["server"]["log"]).read_text()
+    noted = json.loads(log.partition("COLLECTOR ")[2].splitlines()[0])
+    assert (noted["frozen"] > 1000) == (method == "fork")
+    vllm = cell.environment / "venv/bin/vllm"
+    assert (noted["collects"], noted["path"], noted["argv"]) == (True, str(vllm.parent), [str(vllm), "serve"])
 
 
 def test_a_server_that_dies_at_start_gives_its_true_cause(cell):

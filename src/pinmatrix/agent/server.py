@@ -4,11 +4,13 @@ import random
 import re
 import secrets
 import socket
+import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from pinmatrix.agent import frozen_imports
 from pinmatrix.agent.children import Child
 from pinmatrix.agent.client import HOST, RequestFailed, fetch, fetch_json
 from pinmatrix.agent.faults import Fault, diagnose, failure, find_host_fault, host_fault
@@ -42,9 +44,12 @@ def claim_port() -> tuple[int, socket.socket]:
     raise host_fault(f"no free port on {HOST}; check that the loopback interface is up", retry=True)
 
 
-def serve_command(job: ServerJob, port: int, name: str) -> list[str]:
+def serve_command(job: ServerJob, port: int, name: str, env: Mapping[str, str]) -> list[str]:
     ours = ["--host", HOST, "--port", str(port), "--served-model-name", name]  # last, so that they win
-    return [str(VLLM), "serve", job["model"], *job["args"], *ours]
+    command = [str(VLLM), "serve", job["model"], *job["args"], *ours]
+    if env.get("VLLM_WORKER_MULTIPROC_METHOD") == "fork":
+        return [sys.executable, frozen_imports.__file__, *command]
+    return command
 
 
 class Server:
@@ -60,8 +65,8 @@ class Server:
         self.up = False
         self._started = time.monotonic()
         self._silence = min(job["timeout"], LONGEST_SILENCE)
-        command = serve_command(job, self.port, self.name)
         env = place.env | job["env"]
+        command = serve_command(job, self.port, self.name, env)
         self._child = Child(command, env, place.folder("server"), Log(place.file("server", ".log")))
         self._child.log.save()
 
