@@ -1,11 +1,14 @@
 import json
 import signal
 import socket
+import subprocess
+import sys
 
 import pytest
 from support.agent_cell import alive, eventually, outcome, server
 from support.recorded import RECORDED
 
+from pinmatrix.agent import frozen_imports
 from pinmatrix.agent import server as server_module
 from pinmatrix.upstream.options import quiet_options
 
@@ -78,6 +81,19 @@ def test_only_a_server_that_forks_its_engine_has_its_imports_frozen(cell, method
     assert (noted["frozen"] > 1000) == (method == "fork")
     vllm = cell.environment / "venv/bin/vllm"
     assert (noted["collects"], noted["path"], noted["argv"]) == (True, str(vllm.parent), [str(vllm), "serve"])
+
+
+def test_a_server_collects_its_garbage_as_usual_once_it_is_up(tmp_path):
+    (tmp_path / "vllm").write_text(f"""
+import gc, pathlib
+for _ in range(2):
+    objects = [[] for _ in range({frozen_imports.OBJECTS_BETWEEN_COLLECTIONS * 2})]
+    print(gc.get_threshold()[0])
+    pathlib.Path({frozen_imports.UP!r}).touch()
+""")
+    printed = subprocess.check_output([sys.executable, frozen_imports.__file__, "vllm"], cwd=tmp_path, text=True)
+    usual = subprocess.check_output([sys.executable, "-c", "import gc; print(gc.get_threshold()[0])"], text=True)
+    assert printed.split() == [str(frozen_imports.OBJECTS_BETWEEN_COLLECTIONS), usual.strip()]
 
 
 def test_a_server_that_dies_at_start_gives_its_true_cause(cell):

@@ -1,6 +1,6 @@
-"""Run ``vllm`` with its imports kept from the garbage collector: ``python frozen_imports.py VLLM ARGUMENTS...``.
+"""Run ``vllm`` with little garbage collection as it starts: ``python frozen_imports.py VLLM ARGUMENTS...``.
 
-vLLM does the same once it is up. Until then each collection walks all that is imported, in a forked engine too.
+Its imports are kept from the collector, as vLLM itself does once it is up. A forked engine inherits all this.
 """
 
 import contextlib
@@ -10,6 +10,21 @@ import runpy
 import sys
 from pathlib import Path
 
+UP = "up"  # a file that the agent makes in the server's folder, once it listens
+OBJECTS_BETWEEN_COLLECTIONS = 100_000  # importing and compiling make many objects and little garbage
+
+
+def collect_less_until(up: Path) -> None:
+    usual = gc.get_threshold()
+
+    def restore(_phase: str, _info: object) -> None:
+        if up.exists():
+            gc.set_threshold(*usual)
+            gc.callbacks.remove(restore)
+
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    gc.callbacks.append(restore)
+
 
 def main() -> None:
     del sys.argv[0]
@@ -18,6 +33,7 @@ def main() -> None:
     with contextlib.suppress(Exception):  # the command then fails in the same way
         importlib.import_module("vllm.entrypoints.cli.serve")
     gc.freeze()
+    collect_less_until(Path(UP).absolute())
     gc.enable()
     runpy.run_path(sys.argv[0], run_name="__main__")
 

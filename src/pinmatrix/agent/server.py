@@ -67,7 +67,8 @@ class Server:
         self._silence = min(job["timeout"], LONGEST_SILENCE)
         env = place.env | job["env"]
         command = serve_command(job, self.port, self.name, env)
-        self._child = Child(command, env, place.folder("server"), Log(place.file("server", ".log")))
+        self._folder = place.folder("server")
+        self._child = Child(command, env, self._folder, Log(place.file("server", ".log")))
         self._child.log.save()
 
     def stop(self) -> None:
@@ -89,6 +90,7 @@ class Server:
         self._identify()
         seconds = time.monotonic() - self._started
         self.up = True
+        (self._folder / frozen_imports.UP).touch()
         (text,) = self.map(self._first_answer, ["The capital of France is"], 1)
         self.confirm_alive()
         if isinstance(text, RequestFailed):

@@ -29,6 +29,10 @@ def serve(run, arguments):
         time.sleep(600)
     while how == "slow1" and not run.folder.with_name("slow2").joinpath("engine.log").exists():
         time.sleep(0.01)
+    if how == "lingers":
+        run.report.touch()
+        while not run.folder.with_name("serves").joinpath("engine.log").exists():
+            time.sleep(0.01)
     if how == "exits":
         sys.exit(2)
     os.write(1, " ".join(arguments).encode())
@@ -63,6 +67,11 @@ def test_each_family_starts_before_any_repeats_and_hybrids_lead(tmp_path):
 def test_a_repeat_whose_first_is_still_compiling_goes_last(tmp_path):
     runs = serve_all(tmp_path, ["slow1", "slow2", "llama1", "llama2"], timeout=600)
     assert runs["llama2"].ending.stat().st_mtime_ns < runs["slow2"].ending.stat().st_mtime_ns
+
+
+def test_the_next_engine_starts_while_one_that_has_answered_is_still_leaving(tmp_path):
+    runs = serve_all(tmp_path, ["lingers", "serves"], timeout=30, at_once=1)
+    assert [json.loads(run.ending.read_text())["code"] for run in runs.values()] == [0, 0]
 
 
 @pytest.mark.slow

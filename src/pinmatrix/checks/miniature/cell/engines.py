@@ -114,12 +114,17 @@ def serve_all(plan: Plan, serve: Callable[[Run, Sequence[str]], None]) -> None:
         first = firsts[waiting[run].config]
         return first != run, first in running or first in waiting, not waiting[run].hybrid
 
+    def count_busy() -> int:
+        return sum(not run.report.exists() for run in running)
+
     while unmade or waiting or running:
         for run, fork in list(running.items()):
             if fork.ended():
                 ending = Ending(code=fork.code or 0, timed_out=fork.timed_out, seconds=round(fork.seconds, 1))
                 write_whole(run.ending, json.dumps(ending).encode())
                 del running[run]
+            elif run.report.exists():  # it has answered, and takes seconds to leave the GPU's driver
+                fork.release_core()
         for run in list(unmade):
             if run.description.exists():
                 unmade.remove(run)
@@ -127,9 +132,9 @@ def serve_all(plan: Plan, serve: Callable[[Run, Sequence[str]], None]) -> None:
                 if miniature["status"] == "ok":
                     waiting[run] = Made(run.config.read_bytes(), miniature["hybrid"])
                     firsts.setdefault(waiting[run].config, run)
-        while waiting and len(running) < plan["at_once"]:
+        while waiting and count_busy() < plan["at_once"]:
             core = claim_core()
-            if running and not core:  # one engine always runs, so that no cell waits for another for ever
+            if count_busy() and not core:  # one engine always runs, so that no cell waits for another for ever
                 break
             run = min(waiting, key=rank)
             del waiting[run]

@@ -67,10 +67,14 @@ class Fork:
             return False
         with contextlib.suppress(OSError):
             os.killpg(self._pid, signal.SIGKILL)
+        self.release_core()
+        return True
+
+    def release_core(self) -> None:
         if self._core:
             _claims.discard(self._core)
             self._core.close()
-        return True
+            self._core = None
 
     def _is_overdue(self) -> bool:
         elapsed = time.monotonic() - self._looked
