@@ -7,7 +7,9 @@ from support.stored import make_cell, make_plan
 
 from pinmatrix.advisories.evidence import contradictions
 from pinmatrix.advisories.schema import shipped_advisories
+from pinmatrix.checks.evals.settings import Eval
 from pinmatrix.core.cells import Origin, Source
+from pinmatrix.core.checks import Checks
 from pinmatrix.core.records import Cause
 from pinmatrix.core.verdicts import CellVerdict, CheckVerdict
 
@@ -24,6 +26,11 @@ def ran(name, status, *, why="wrong-result", figures=None, **cell):
     cause = Cause(why, "it failed") if status == "fail" else None
     check = CheckVerdict(name, status, "ran", cause=cause, figures=figures or {})
     return CellVerdict(make_plan(make_cell(**cell)), status, (check,))
+
+
+def gsm8k(status, backend, vllm):
+    checks = Checks((Eval(name="gsm8k", task="gsm8k_fixed"),))
+    return ran("gsm8k", status, why="crash", checks=checks, backend=backend, vllm=vllm)
 
 
 def sweep(*known, flashinfer, refused=()):
@@ -57,6 +64,10 @@ def disagreeing(verdict):
         (ran("miniature:qwen3_moe", "fail", why="crash", vllm="0.22.0", args=LORA), ["moe-lora-mixed-batch"]),
         (sweep("another", flashinfer="0.7.0"), ["softmax-low-temperature"]),
         (sweep(None, flashinfer="0.7.0"), []),
+        (gsm8k("pass", "TRITON_ATTN", "0.33.0"), []),
+        (gsm8k("pass", None, "0.33.0"), []),
+        (gsm8k("fail", "FLASHINFER", "0.33.0"), []),
+        (gsm8k("fail", "FLASHINFER", "0.35.0"), ["flashinfer-plan-race"]),
     ],
 )
 def test_a_run_contradicts_an_advisory_only_if_it_looked_for_that_fault(verdict, advisories):

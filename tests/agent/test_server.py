@@ -3,6 +3,7 @@ import signal
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from support.agent_cell import alive, eventually, outcome, server
@@ -10,6 +11,8 @@ from support.recorded import RECORDED
 
 from pinmatrix.agent import frozen_imports
 from pinmatrix.agent import server as server_module
+from pinmatrix.agent.faults import Fault
+from pinmatrix.agent.output import Log
 from pinmatrix.upstream.options import quiet_options
 
 BENCH = {"input_len": 16, "output_len": 4, "prompts": 6, "repeats": 2}
@@ -168,6 +171,18 @@ def test_nothing_outlives_the_agent_and_finished_checks_are_kept(cell, how):
     assert not any(map(alive, pids))
     assert [each["name"] for each in cell.result()["observations"]] == ["install", "server"]
     assert not cell.result()["finished"]
+
+
+def test_a_hang_is_called_soon_after_the_limit_counted_from_the_last_token():
+    waited = []
+    hung = object.__new__(server_module.Server)
+    hung._silence = 300
+    hung._child = SimpleNamespace(wait=lambda limit, unless: waited.append(limit), log=Log())
+    hung._tokens_handled = lambda: ["7"] if waited else ["0"]
+    hung.stop = lambda: None
+    with pytest.raises(Fault, match="answered nothing for 300 s"):
+        hung.watch(lambda: False, lambda: 0)
+    assert 300 <= sum(waited) <= 360
 
 
 def test_a_port_that_is_claimed_or_in_use_is_not_given_out(monkeypatch):

@@ -13,7 +13,7 @@ SHOWN = {"fail": "**wrong**", "pass": "right"}
 @pytest.mark.skipif(not (ROOT / "results").is_dir(), reason="this copy has no results/ folder")
 def test_the_table_of_families():
     stored = {}
-    for cell in verdicts_in(ROOT / "results/miniatures"):
+    for cell in [*verdicts_in(ROOT / "results/miniatures"), *verdicts_in(ROOT / "results/releases")]:
         for check in cell.checks:
             stored[check.name, cell.plan.cell.variant.name, cell.plan.cell.vllm.release] = SHOWN.get(check.status)
 

@@ -109,6 +109,25 @@ def test_the_newest_pair_served_gsm8k_in_a_container_and_compiled_no_kernel():
     assert (check(cell, "backend").status, gsm8k.status, gsm8k.n) == ("pass", "pass", 1319)
 
 
+def test_the_newest_releases_are_as_listed():
+    page = (ROOT / "docs/measurements.md").read_text().partition("### The newest releases")[2]
+    flashinfers = ("0.7.2.post1", "0.7.3", "0.7.4", "0.7.6.post1")
+    rows = re.findall(r"^\| (0\.3\d\.0) \| [\d.]+% \|(.*)\|$", page, re.MULTILINE)
+    assert len(rows) == 4
+    for vllm, row in rows:
+        for flashinfer, shown in zip(flashinfers, row.split("|"), strict=True):
+            cell = published("releases")[f"vllm{vllm}-fi{flashinfer}-sm90-flashinfer"]
+            gsm8k = check(cell, "gsm8k")
+            if gsm8k.status == "not-run":
+                assert shown.strip(" *") == ("hung" if cell.observed else "")
+            elif gsm8k.status == "fail":
+                assert shown.strip(" *") == gsm8k.cause.kind
+            else:
+                change = gsm8k.difference
+                assert shown.strip(" *") == f"{change.estimate:+.1f} ({change.low:+.1f} to {change.high:+.1f})"
+            assert vllm != "0.36.0" or cell.observed.runtime == "docker"
+
+
 @pytest.mark.parametrize("move", ["0.26.0-to-0.36.0", "0.36.0-to-0.26.0"])
 def test_the_upgrade_of_qwen3_next_ends_a_fault(move):
     seen = {cell.plan.cell.vllm.release: each.status for cell, each in ran(f"upgrade-qwen3-next-{move}")}
@@ -159,10 +178,13 @@ def test_a_whole_release_holds_the_gpu_for_under_three_minutes():
     measured = json.loads((ROOT / "benchmarks" / "release_time.json").read_text())
     assert measured["miniature_runs"] >= 60
     assert measured["pinmatrix_seconds"] <= 180
+    assert measured["warm_seconds"] <= measured["warm"]["command_seconds"] <= 90
     assert measured["verdicts_agree"]
     for name, cell in published("release_time").items():
         verdicts = measured["pinmatrix"]["cells"][name]["verdicts"]
         assert {check.name: check.status for check in cell.checks if check.name in verdicts} == verdicts
     held = [measured[key] for key in ("parallel_script_seconds", "pinmatrix_seconds", "warm_seconds")]
     row = " | ".join(f"**{seconds:.0f}**" for seconds in held)
-    assert f"| **the GPU is held** | {row} |" in (ROOT / "docs/measurements.md").read_text()
+    page = (ROOT / "docs/measurements.md").read_text()
+    assert f"| **the GPU is held** | {row} |" in page
+    assert f"holds the GPU {measured['ratio']} times less" in page

@@ -44,18 +44,22 @@ def _affects(advisory: Advisory, cell: Cell) -> bool:
     return advisory.affects(cell.vllm.release if cell.vllm else None, cell.flashinfer.release)
 
 
-def _meets_a_trigger(advisory: Advisory, cell: Cell, miniature: str) -> bool:
-    """Say whether the miniature, with the cell's arch and settings, would meet the fault in releases that have it."""
-    deployment = Deployment(None, None, cell.arch, model_of_miniature(miniature), settings_of(cell.variant))
+def _meets_a_trigger(advisory: Advisory, cell: Cell, check: str) -> bool:
+    """Say whether the check, with the cell's arch and settings, would meet the fault in releases that have it."""
+    model = model_of_miniature(check) if family_of(check) else None
+    deployment = Deployment(None, None, cell.arch, model, settings_of(cell.variant))
+    if model is None:  # a served model's features and default settings are not known here
+        return any(trigger_reach(trigger, deployment) == "applies" for trigger in advisory.when)
     return any(trigger_reach(trigger, deployment) for trigger in advisory.when)
 
 
 def _looks_for(advisory: Advisory, cell: Cell, check: str) -> bool:
-    """A script or a sweep brings the fault about by itself. A miniature meets it only with the right settings."""
+    """A script or a sweep brings the fault about by itself. A miniature or a server needs the right settings."""
     any_seed = re.sub(r":seed\d+$", "", check)
     if any_seed not in advisory.evidence.checks or not cell.released:
         return False
-    return family_of(check) is None or _meets_a_trigger(advisory, cell, check)
+    served = any(each.name == check and each.needs.server for each in cell.variant.checks)
+    return _meets_a_trigger(advisory, cell, check) if served or family_of(check) else True
 
 
 def explains(advisory: Advisory, cell: Cell, check: CheckVerdict) -> bool:

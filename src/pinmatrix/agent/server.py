@@ -26,6 +26,7 @@ Answer = TypeVar("Answer")
 VLLM = SCRIPTS / "vllm"
 # Below the ports that outgoing connections are given, which could take ours while vLLM is still importing.
 PORTS = range(10000, 16000)
+LOOKS_IN_A_SILENCE = 5  # so that a hung server keeps its GPU for little longer than the limit
 TOKEN_COUNTER = re.compile(r"^vllm:(?:prompt|generation)_tokens_total\S*.* (\S+)$", re.M)
 
 
@@ -137,10 +138,12 @@ class Server:
     def watch(self, done: Callable[[], bool], progress: Callable[[], int]) -> None:
         """Wait for a client. A server hangs when neither the client nor its own token counters move."""
         steps, tokens = progress(), self._tokens_handled()
-        while not self._child.wait(self._silence, unless=done):
+        silent_looks = 0
+        while not self._child.wait(self._silence / LOOKS_IN_A_SILENCE, unless=done):
             steps_before, tokens_before = steps, tokens
             steps, tokens = progress(), self._tokens_handled()
-            if steps == steps_before and tokens in (None, tokens_before):
+            silent_looks = silent_looks + 1 if steps == steps_before and tokens in (None, tokens_before) else 0
+            if silent_looks == LOOKS_IN_A_SILENCE:
                 if root_cause(self._child.log.text(), only_fatal=True):
                     raise self._death("crash")
                 self.stop()

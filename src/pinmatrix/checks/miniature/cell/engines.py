@@ -73,10 +73,17 @@ def _use_gpu() -> None:
 
 def forks_can_use_gpu(log: Path) -> bool:
     """Try it in a fork that is thrown away, since a library may have started CUDA without torch."""
-    fork = Fork(_use_gpu, log, PROOF_LIMIT, core=None)
-    while not fork.ended():
+    proven = log.with_suffix(".proven")
+    proven.unlink(missing_ok=True)
+
+    def prove() -> None:
+        _use_gpu()
+        proven.touch()  # so that nothing waits while the fork leaves the driver
+
+    fork = Fork(prove, log, PROOF_LIMIT, core=None)
+    while not (proven.exists() or fork.ended()):
         time.sleep(POLL)
-    return fork.code == 0
+    return proven.exists()
 
 
 def import_shared(modules: Sequence[str], log: Path) -> int:
