@@ -1,6 +1,6 @@
-# vllm0.36.0-fi0.7.6.post1 for sm90, written by pinmatrix. `pinmatrix build` writes the files that it names.
+# vllm0.36.0-fi0.7.4 for sm90, written by pinmatrix. `pinmatrix build` writes the files that it names.
 # The base is unresolved: its digest is recorded when it is first pulled.
-FROM nvidia/cuda:13.0.2-devel-ubuntu24.04
+FROM gpu-host:local
 
 USER root
 COPY uv /opt/uv/
@@ -10,9 +10,6 @@ ENV PATH=/opt/uv:$PATH UV_LINK_MODE=copy UV_COMPILE_BYTECODE=1 UV_PYTHON_INSTALL
 RUN --mount=type=cache,target=/root/.cache/uv --mount=type=secret,id=index --mount=type=secret,id=ca \
     if [ -f /run/secrets/index ]; then . /run/secrets/index; fi && \
     uv venv --python 3.12 /opt/cell && uv venv --python 3.12 /opt/lm-eval
-RUN --mount=type=cache,target=/root/.cache/uv --mount=type=secret,id=index --mount=type=secret,id=ca \
-    if [ -f /run/secrets/index ]; then . /run/secrets/index; fi && \
-    uv venv --python 3.12 /opt/oracle
 
 # The lock, in layers from the most widely shared to the least.
 COPY torch.txt /opt/locks/
@@ -20,10 +17,10 @@ RUN --mount=type=cache,target=/root/.cache/uv --mount=type=secret,id=index --mou
     if [ -f /run/secrets/index ]; then . /run/secrets/index; fi && \
     uv pip install --python /opt/cell --no-deps --require-hashes -r /opt/locks/torch.txt
 
-COPY oracle.txt /opt/locks/
+COPY lm-eval.txt /opt/locks/
 RUN --mount=type=cache,target=/root/.cache/uv --mount=type=secret,id=index --mount=type=secret,id=ca \
     if [ -f /run/secrets/index ]; then . /run/secrets/index; fi && \
-    uv pip install --python /opt/oracle --no-deps --require-hashes -r /opt/locks/oracle.txt
+    uv pip install --python /opt/lm-eval --no-deps --require-hashes -r /opt/locks/lm-eval.txt
 
 COPY packages.txt /opt/locks/
 RUN --mount=type=cache,target=/root/.cache/uv --mount=type=secret,id=index --mount=type=secret,id=ca \
@@ -43,6 +40,6 @@ RUN --mount=type=cache,target=/root/.cache/uv --mount=type=secret,id=index --mou
 # All that depends on the arch.
 ENV PATH=/opt/cell/bin:$PATH FLASHINFER_CUDA_ARCH_LIST=9.0a
 COPY kernels/ /opt/cell/lib/python3.12/site-packages/flashinfer/data/aot/
-LABEL pinmatrix.lock=7e35733ffb47148d
+LABEL pinmatrix.lock=956f9207b5adb375
 ENTRYPOINT []
 CMD ["bash"]

@@ -1,6 +1,6 @@
-# vllm0.36.0-fi0.7.6.post1 for sm90, written by pinmatrix. `pinmatrix build` writes the files that it names.
+# vllm0.36.0-fi0.7.2.post1 for sm90, written by pinmatrix. `pinmatrix build` writes the files that it names.
 # The base is unresolved: its digest is recorded when it is first pulled.
-FROM nvidia/cuda:13.0.2-devel-ubuntu24.04
+FROM gpu-host:local
 
 USER root
 COPY uv /opt/uv/
@@ -40,6 +40,6 @@ RUN --mount=type=cache,target=/root/.cache/uv --mount=type=secret,id=index --mou
 # All that depends on the arch.
 ENV PATH=/opt/cell/bin:$PATH FLASHINFER_CUDA_ARCH_LIST=9.0a
 COPY kernels/ /opt/cell/lib/python3.12/site-packages/flashinfer/data/aot/
-LABEL pinmatrix.lock=7e35733ffb47148d
+LABEL pinmatrix.lock=a838bac2abd288f2
 ENTRYPOINT []
 CMD ["bash"]
