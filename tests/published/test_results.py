@@ -9,7 +9,10 @@ import pytest
 from packaging.specifiers import SpecifierSet
 from support.report_samples import verdicts_in
 
-from pinmatrix.reports.site.front import family_table
+from pinmatrix.advice.options import make_option
+from pinmatrix.advisories.schema import shipped_advisories
+from pinmatrix.reports import marks
+from pinmatrix.reports.site.front import family_table, option_cell, option_entry
 from pinmatrix.store.folder import read_cells
 
 ROOT = Path(__file__).parents[2]
@@ -172,6 +175,12 @@ def test_the_setting_of_most_runs_is_said_once_and_each_exception_in_its_row():
         "DeepSeek V3.2",
         "the attention backend FLASHMLA_SPARSE, without the MoE backend triton, FP8 KV cache",
     ) in labels
+
+
+def test_a_pair_whose_server_crashed_is_red_though_vllm_is_to_blame():
+    crashed = published("releases")["vllm0.33.0-fi0.7.4-sm90-flashinfer"]
+    option = make_option("0.7.4", [crashed], shipped_advisories())
+    assert (option.standing, option_entry(option).mark, option_cell(option)) == ("checked", marks.FAILED, crashed)
 
 
 def test_a_whole_release_holds_the_gpu_for_under_three_minutes():

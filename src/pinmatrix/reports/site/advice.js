@@ -2,7 +2,7 @@
 const STANDINGS = {
   proven: "Right on FlashInfer's attention",
   served: "Right on another backend",
-  checked: "No break found, and no answer proven",
+  checked: "No break of the pair found, and no answer proven",
   broken: "Avoid",
   unknown: "No verdict",
 };

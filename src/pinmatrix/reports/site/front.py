@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pinmatrix.advice.options import Option, release_order
+from pinmatrix.advice.runs import Failure, uses_flashinfer
 from pinmatrix.advice.stage import Advice
 from pinmatrix.advice.topics import SETTINGS
 from pinmatrix.advisories.families import FAMILIES as MODEL_FAMILIES
@@ -24,6 +25,19 @@ NEWEST = 4  # releases of each package that the table of pairs has even if they 
 _OPTION_WORDS = {"long": "long context", **{name: f"{name} checkpoint" for name in FORMATS}}
 
 
+def _failed_server(option: Option) -> Failure | None:
+    """A server that failed on FlashInfer's attention. If vLLM is to blame, the pair's standing does not show it."""
+    if option.standing not in ("proven", "broken"):
+        for failure in option.failures:
+            served = any(
+                check.name == failure.check.name and check.needs.server
+                for check in failure.verdict.plan.cell.variant.checks
+            )
+            if served and uses_flashinfer(failure.verdict, failure.check):
+                return failure
+    return None
+
+
 def option_entry(option: Option) -> Entry:
     """A pair's square. It is green only if answers were judged right on FlashInfer's attention."""
     checks = option.basis.checks
@@ -31,6 +45,8 @@ def option_entry(option: Option) -> Entry:
         mark = marks.PASSED
     elif option.standing == "broken":
         mark = marks.check_mark(checks[0])
+    elif _failed_server(option):
+        mark = marks.FAILED
     elif option.undecided:
         mark = marks.INCONCLUSIVE
     elif option.standing == "served":
@@ -46,6 +62,8 @@ def option_entry(option: Option) -> Entry:
 
 def option_cell(option: Option) -> CellVerdict:
     """The cell that a pair's square opens to."""
+    if failure := _failed_server(option):
+        return failure.verdict
     if option.undecided and option_entry(option).mark == marks.INCONCLUSIVE:
         return option.undecided.verdict
     return option.basis.verdict
