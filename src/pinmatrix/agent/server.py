@@ -6,7 +6,7 @@ import secrets
 import socket
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -45,12 +45,9 @@ def claim_port() -> tuple[int, socket.socket]:
     raise host_fault(f"no free port on {HOST}; check that the loopback interface is up", retry=True)
 
 
-def serve_command(job: ServerJob, port: int, name: str, env: Mapping[str, str]) -> list[str]:
+def serve_command(job: ServerJob, port: int, name: str) -> list[str]:
     ours = ["--host", HOST, "--port", str(port), "--served-model-name", name]  # last, so that they win
-    command = [str(VLLM), "serve", job["model"], *job["args"], *ours]
-    if env.get("VLLM_WORKER_MULTIPROC_METHOD") == "fork":
-        return [sys.executable, frozen_imports.__file__, *command]
-    return command
+    return [str(VLLM), "serve", job["model"], *job["args"], *ours]
 
 
 class Server:
@@ -66,8 +63,10 @@ class Server:
         self.up = False
         self._started = time.monotonic()
         self._silence = min(job["timeout"], LONGEST_SILENCE)
+        command = serve_command(job, self.port, self.name)
         env = place.env | job["env"]
-        command = serve_command(job, self.port, self.name, env)
+        if env.get("VLLM_WORKER_MULTIPROC_METHOD") == "fork":
+            command = [sys.executable, frozen_imports.__file__, *command]
         self._folder = place.folder("server")
         self._child = Child(command, env, self._folder, Log(place.file("server", ".log")))
         self._child.log.save()
