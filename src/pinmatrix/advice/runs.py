@@ -79,7 +79,7 @@ def judged_checks(verdict: CellVerdict) -> tuple[CheckVerdict, ...]:
 
     Those of a served model count only if nothing else that was asked of the server failed or stayed undecided.
     """
-    served = {"server", "backend", *(check.name for check in verdict.plan.cell.variant.checks if check.needs.server)}
+    served = {"server", "backend", *verdict.plan.cell.variant.checks.served_names}
     doubted = any(check.name in served and check.status in ("fail", "inconclusive") for check in verdict.checks)
     judged = []
     for check in verdict.checks:

@@ -58,8 +58,9 @@ def _looks_for(advisory: Advisory, cell: Cell, check: str) -> bool:
     any_seed = re.sub(r":seed\d+$", "", check)
     if any_seed not in advisory.evidence.checks or not cell.released:
         return False
-    served = any(each.name == check and each.needs.server for each in cell.variant.checks)
-    return _meets_a_trigger(advisory, cell, check) if served or family_of(check) else True
+    if family_of(check) or check in cell.variant.checks.served_names:
+        return _meets_a_trigger(advisory, cell, check)
+    return True
 
 
 def explains(advisory: Advisory, cell: Cell, check: CheckVerdict) -> bool:

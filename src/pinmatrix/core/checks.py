@@ -82,6 +82,11 @@ class Checks:
         return [check.name for check in self]
 
     @property
+    def served_names(self) -> list[str]:
+        """The names of those that ask the server."""
+        return [check.name for check in self if check.needs.server]
+
+    @property
     def needs_server(self) -> bool:
         return self.serve or any(check.needs.server for check in self)
 

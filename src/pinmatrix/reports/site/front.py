@@ -29,10 +29,7 @@ def _failed_server(option: Option) -> Failure | None:
     """A server that failed on FlashInfer's attention. If vLLM is to blame, the pair's standing does not show it."""
     if option.standing not in ("proven", "broken"):
         for failure in option.failures:
-            served = any(
-                check.name == failure.check.name and check.needs.server
-                for check in failure.verdict.plan.cell.variant.checks
-            )
+            served = failure.check.name in failure.verdict.plan.cell.variant.checks.served_names
             if served and uses_flashinfer(failure.verdict, failure.check):
                 return failure
     return None

@@ -17,6 +17,7 @@ from pkgutil import resolve_name
 from typing import NamedTuple, TypedDict
 
 from pinmatrix.agent.children import AFTER_SERVERS
+from pinmatrix.agent.frozen_imports import OBJECTS_BETWEEN_COLLECTIONS
 from pinmatrix.agent.output import write_whole
 from pinmatrix.agent.protocol import Engines
 from pinmatrix.checks.miniature.cell import engine
@@ -39,7 +40,6 @@ SHARED_MODULES = (
 )
 # Each hashes a compiler's own files for the keys of its cache, once in a process.
 COMPILER_HASHES = ("torch._inductor.codecache:torch_key", "triton.runtime.cache:triton_key")
-OBJECTS_BETWEEN_COLLECTIONS = 100_000  # an engine imports and compiles, which makes many objects and little garbage
 PROOF_LIMIT = 120.0
 POLL = 0.1
 
