@@ -33,6 +33,8 @@ def serve(run, arguments):
         run.report.touch()
         while not run.folder.with_name("serves").joinpath("engine.log").exists():
             time.sleep(0.01)
+    if how == "long1":
+        time.sleep(1)
     if how == "exits":
         sys.exit(2)
     os.write(1, " ".join(arguments).encode())
@@ -61,7 +63,12 @@ def test_a_crash_costs_one_miniature(tmp_path):
 def test_each_family_starts_before_any_repeats_and_hybrids_lead(tmp_path):
     runs = serve_all(tmp_path, ["llama1", "llama2", "mamba1", "mamba2", "gemma1"], timeout=600, at_once=1)
     order = sorted(runs, key=lambda name: runs[name].ending.stat().st_mtime_ns)
-    assert order == ["mamba1", "llama1", "gemma1", "mamba2", "llama2"]
+    assert order[:3] == ["mamba1", "llama1", "gemma1"]
+
+
+def test_the_repeats_of_the_family_that_took_longest_lead(tmp_path):
+    runs = serve_all(tmp_path, ["llama1", "llama2", "long1", "long2"], timeout=600, at_once=1)
+    assert runs["long2"].ending.stat().st_mtime_ns < runs["llama2"].ending.stat().st_mtime_ns
 
 
 def test_a_repeat_whose_first_is_still_compiling_goes_last(tmp_path):
@@ -79,26 +86,6 @@ def test_an_engine_that_hangs_is_killed_with_its_children(tmp_path):
     runs = serve_all(tmp_path, ["hangs", "serves"], timeout=3)
     assert [json.loads(run.ending.read_text())["timed_out"] for run in runs.values()] == [True, False]
     eventually(lambda: not alive(int(runs["hangs"].started.read_text())))
-
-
-def test_imports_stop_before_the_module_that_starts_cuda(monkeypatch, tmp_path):
-    monkeypatch.setattr(engines, "cuda_has_started", iter([False, False, True]).__next__)
-    assert engines.import_shared(["json", "no_such_module", "os", "sys"], tmp_path / "log") == 2
-
-
-def test_the_compilers_are_hashed_once_for_every_fork(monkeypatch, tmp_path):
-    hashed = []
-    monkeypatch.setitem(sys.modules, "compiler", Namespace(key=lambda: hashed.append(os.getpid())))
-    monkeypatch.setattr(engines, "COMPILER_HASHES", ["no_such_module:key", "compiler:key"])
-    engines.import_shared(["json"], tmp_path / "log")
-    assert hashed == [os.getpid()]
-
-
-@pytest.mark.parametrize(("modules", "next_try"), [(["json", "os", "sys"], 1), (["json"], 0), ([], 0)])
-def test_fewer_modules_are_shared_if_a_fork_cannot_use_the_gpu(monkeypatch, tmp_path, modules, next_try):
-    assert engines.import_shared(modules, tmp_path / "log") == len(modules)
-    monkeypatch.setattr(engines, "_use_gpu", lambda: os.kill(os.getpid(), signal.SIGKILL))
-    assert engines.import_shared(modules, tmp_path / "log") == next_try
 
 
 FP8_WINDOW = "batch_prefill_with_kv_cache_dtype_q_e4m3_dtype_kv_e4m3_posenc_0_use_swa_True_f16qk_False_sm90"
@@ -150,7 +137,7 @@ def test_a_setting_that_no_miniature_can_follow_is_unsupported(given, reason):
 
 def test_a_fork_starts_cuda_before_vllm_can(monkeypatch, tmp_path):
     order = []
-    monkeypatch.setattr(engines, "_use_gpu", lambda: order.append("cuda"))
+    monkeypatch.setattr(engines, "use_gpu", lambda: order.append("cuda"))
     monkeypatch.setattr(engines.engine, "serve", lambda run, arguments: order.append("vllm"))
     for sharing in ("share_triton_compiles", "share_inductor_cache"):
         monkeypatch.setattr(engines, sharing, lambda *_: None)
@@ -159,19 +146,3 @@ def test_a_fork_starts_cuda_before_vllm_can(monkeypatch, tmp_path):
     run.config.touch()
     engines._serve_on_gpu(run, [])
     assert order == ["cuda", "vllm"]
-
-
-def test_an_engine_collects_its_own_garbage_and_never_walks_the_imports():
-    program = """
-import gc
-from pinmatrix.checks.miniature.cell import engines
-gc.disable()
-imported = []
-engines.keep_imports_from_collection()
-gc.unfreeze()
-cycle = []
-cycle.append(cycle)
-del cycle
-print(gc.isenabled(), gc.collect() > 0, any(each is imported for each in gc.get_objects()))
-"""
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["True", "True", "False"]

@@ -14,6 +14,7 @@ from typing import NoReturn
 from pinmatrix.agent.children import COMPILERS, LONGEST_COMPILE
 from pinmatrix.agent.keeper import descendants
 
+POLL = 0.1
 LOOK_EVERY = 2.0
 _claims: set[socket.socket] = set()
 

@@ -1,0 +1,107 @@
+"""Import what every engine needs before they are forked, without starting CUDA, which no fork could then use."""
+
+import contextlib
+import gc
+import importlib
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from pinmatrix.agent.frozen_imports import OBJECTS_BETWEEN_COLLECTIONS
+from pinmatrix.checks.miniature.cell.forks import POLL, Fork
+
+# The largest come first, and those that have started CUDA in some release come last.
+SHARED_MODULES = (
+    "vllm.entrypoints.cli.serve",
+    "vllm.v1.engine.llm_engine",
+    "torch._inductor.compile_fx",
+    "vllm.model_executor.models.llama",
+    "vllm.model_executor.models.transformers",
+    "vllm.v1.worker.gpu.model_runner",
+    "vllm.v1.worker.gpu_worker",
+    "flashinfer",
+    "vllm.compilation.backends",
+)
+# Each hashes a compiler's own files for the keys of its cache, once in a process.
+COMPILER_HASHES = ("torch._inductor.codecache:torch_key", "triton.runtime.cache:triton_key")
+PROOF_LIMIT = 120.0
+
+
+def cuda_has_started() -> bool:
+    """Whether torch has started CUDA. Asking the driver would start it."""
+    torch = sys.modules.get("torch")
+    return bool(torch and hasattr(torch, "cuda") and torch.cuda.is_initialized())
+
+
+def use_gpu() -> None:
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.device_count():
+        torch.ones(1, device="cuda").cpu()
+
+
+def forks_can_use_gpu(log: Path) -> bool:
+    """Try it in a fork that is thrown away, since a library may have started CUDA without torch."""
+    proven = log.with_suffix(".proven")
+    proven.unlink(missing_ok=True)
+
+    def prove() -> None:
+        use_gpu()
+        proven.touch()  # so that nothing waits while the fork leaves the driver
+
+    fork = Fork(prove, log, PROOF_LIMIT, core=None)
+    while not (proven.exists() or fork.ended()):
+        time.sleep(POLL)
+    return proven.exists()
+
+
+def import_asking_nvml(module: str) -> None:
+    """FlashInfer asks torch for the GPU's arch as it is imported, which starts CUDA. vLLM has that from NVML."""
+    if "vllm" not in sys.modules:
+        importlib.import_module(module)
+        return
+    cuda: Any = importlib.import_module("torch.cuda")
+    platform = importlib.import_module("vllm.platforms").current_platform
+    ask_cuda = cuda.get_device_capability
+
+    def ask(device: object = None) -> Any:
+        """A module may keep this function, and so gets torch's answer once CUDA is up."""
+        return ask_cuda(device) if cuda.is_initialized() else tuple(platform.get_device_capability())
+
+    cuda.get_device_capability = ask
+    try:
+        importlib.import_module(module)
+    finally:
+        cuda.get_device_capability = ask_cuda
+
+
+def import_shared(modules: Sequence[str], log: Path) -> int:
+    """Import the modules. If that keeps forks from the GPU, return how many of them a new process should try."""
+    for index, module in enumerate(modules):
+        with contextlib.suppress(Exception):  # if an engine needs it, that engine fails in the same way
+            import_asking_nvml(module)
+        if cuda_has_started():
+            return index
+    for function in COMPILER_HASHES if modules else ():
+        with contextlib.suppress(Exception):  # another release may keep it elsewhere
+            resolve_name(function)()
+    if modules and not forks_can_use_gpu(log):
+        return _fewer(modules)
+    return len(modules)
+
+
+def _fewer(modules: Sequence[str]) -> int:
+    """Which of them started CUDA is not known, so the likeliest go first."""
+    if "flashinfer" in modules:
+        return modules.index("flashinfer")
+    return 1 if len(modules) > 1 else 0
+
+
+def keep_imports_from_collection() -> None:
+    """vLLM collects garbage several times as it starts and stops, and each time would walk all that is imported."""
+    gc.freeze()
+    gc.unfreeze = lambda: None
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    gc.enable()
