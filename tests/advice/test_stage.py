@@ -20,6 +20,8 @@ from pinmatrix.core.verdicts import CellVerdict, CheckVerdict, Cover, Difference
 from pinmatrix.judging.verdicts import judge
 from pinmatrix.reports.findings import outcome
 from pinmatrix.reports.formats import render
+from pinmatrix.reports.marks import PASSED
+from pinmatrix.reports.site.front import WORKAROUND, option_entry
 from pinmatrix.reports.terminal import print_tables
 from pinmatrix.upstream.releases import pinned_flashinfer
 
@@ -242,3 +244,15 @@ def test_every_format_gives_the_same_advice(capsys):
         assert advice.warnings and all(note.advisory in text and note.link in text for note in advice.warnings)
     (stated,) = json.loads(render(verdicts, "json"))["advice"]
     assert (stated["flashinfer"], stated["answers"]["qwen3_next"]["until"]) == (PIN, "vLLM 0.31.0")
+
+
+def test_a_pass_that_avoids_a_fault_of_the_backend_says_so_and_is_not_green():
+    def served(vllm, *args):
+        return gsm8k(pinned_flashinfer(vllm), vllm=vllm, args=args, knobs=Knobs(attention_backend="FLASHINFER"))
+
+    in_step = served("0.33.0", "--no-async-scheduling")
+    advice = advice_from(in_step)
+    assert "That run's settings avoid flashinfer-plan-race." in text_of(advice)
+    assert option_entry(advice.chosen).mark == WORKAROUND
+    assert option_entry(advice_from(in_step, served("0.33.0")).chosen).mark == PASSED
+    assert option_entry(advice_from(served("0.35.0", "--no-async-scheduling")).chosen).mark == PASSED

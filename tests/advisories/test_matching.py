@@ -92,6 +92,7 @@ def test_every_family_of_the_miniatures_is_known_with_known_features():
         (Variant(knobs=Knobs(eager=True, quantization="fp8")), {"full_cuda_graphs": "false", "quantization": "fp8"}),
         (Variant(args=("-cc.cudagraph_mode=piecewise",)), {"full_cuda_graphs": "false"}),
         (Variant(env={"VLLM_ATTENTION_BACKEND": "TRITON_ATTN_VLLM_V1"}), {"attention_backend": "TRITON_ATTN"}),
+        (Variant(args=("--no-async-scheduling",)), {"async_scheduling": "false"}),
         (Variant(env={"VLLM_USE_FLASHINFER_SAMPLER": "0"}), {"flashinfer_sampler": "false"}),
         (Variant(args=("--compilation-config", "3", "-cc", "{")), {}),
         (Variant(args=("-dp", "8")), {"data_parallel": "true"}),

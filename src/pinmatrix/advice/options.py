@@ -7,7 +7,7 @@ from typing import Literal
 
 from packaging.version import InvalidVersion, Version
 
-from pinmatrix.advice.runs import Basis, Failure, failures, judged_checks, uses_flashinfer
+from pinmatrix.advice.runs import Basis, Failure, avoided_faults, failures, judged_checks, uses_flashinfer
 from pinmatrix.advisories.schema import Advisory
 from pinmatrix.core.verdicts import CellVerdict, CheckVerdict
 
@@ -31,6 +31,7 @@ class Option:
     basis: Basis  # what the standing rests on
     failures: tuple[Failure, ...]
     undecided: Basis | None  # a run on FlashInfer's attention whose data cannot decide
+    avoided: tuple[Advisory, ...]  # the faults that its proof rests on avoiding
 
 
 @cache
@@ -52,7 +53,9 @@ def _hint_order(basis: Basis) -> tuple[int, bool]:
     return min(kinds), not basis.verdict.plan.packages
 
 
-def _stand(cells: Sequence[CellVerdict], failed: Sequence[Failure]) -> tuple[Standing, Basis]:
+def _stand(
+    cells: Sequence[CellVerdict], failed: Sequence[Failure], advisories: Sequence[Advisory]
+) -> tuple[Standing, Basis]:
     """A run outweighs a static check, and only a failure that the pair is to blame for rules the pair out."""
     proven, served = [], []
     for cell in cells:
@@ -62,7 +65,7 @@ def _stand(cells: Sequence[CellVerdict], failed: Sequence[Failure]) -> tuple[Sta
         elif judged:
             served.append(Basis(cell, judged))
     if proven:
-        return "proven", max(proven, key=lambda basis: basis.strength)
+        return "proven", max(proven, key=lambda basis: (not avoided_faults(basis.verdict, advisories), basis.strength))
 
     against = [failure for failure in failed if failure.blame == "pair"]
     if any(check.name == "server" and uses_flashinfer(cell, check) for cell in cells for check in _passes(cell)):
@@ -89,8 +92,10 @@ def _undecided(cells: Sequence[CellVerdict]) -> Basis | None:
 
 def make_option(release: str, cells: Sequence[CellVerdict], advisories: Sequence[Advisory]) -> Option:
     failed = tuple(failure for cell in cells for failure in failures(cell, advisories))
-    standing, basis = _stand(cells, failed)
-    return Option(release, standing, any(cell.plan.cell.pinned for cell in cells), basis, failed, _undecided(cells))
+    standing, basis = _stand(cells, failed, advisories)
+    pinned = any(cell.plan.cell.pinned for cell in cells)
+    avoided = avoided_faults(basis.verdict, advisories) if standing == "proven" else ()
+    return Option(release, standing, pinned, basis, failed, _undecided(cells), avoided)
 
 
 @dataclass(frozen=True)

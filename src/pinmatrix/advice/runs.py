@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pinmatrix.advisories.evidence import explains, family_of
+from pinmatrix.advisories.matching import Deployment, matches
 from pinmatrix.advisories.schema import Advisory
+from pinmatrix.advisories.settings import settings_of
 from pinmatrix.checks.registry import kind_of
 from pinmatrix.core.verdicts import CellVerdict, CheckVerdict
 from pinmatrix.upstream.companions import FLASHINFER
@@ -86,6 +88,19 @@ def judged_checks(verdict: CellVerdict) -> tuple[CheckVerdict, ...]:
         if check.cover and check.cover.answers != "unjudged" and not (doubted and check.name in served):
             judged.append(check)
     return tuple(judged)
+
+
+def avoided_faults(verdict: CellVerdict, advisories: Sequence[Advisory]) -> tuple[Advisory, ...]:
+    """List the faults that every model meets on the cell's attention backend, and that its other settings avoid."""
+    cell = verdict.plan.cell
+    if cell.vllm is None:
+        return ()
+    pair = cell.vllm.release, cell.flashinfer.release
+    settings = settings_of(cell.variant)
+    plain = Deployment(*pair, cell.arch, settings={"attention_backend": settings["attention_backend"]})
+    met = [found.advisory for found in matches(advisories, Deployment(*pair, cell.arch, settings=settings))]
+    certain = [found.advisory for found in matches(advisories, plain) if found.reach == "applies"]
+    return tuple(advisory for advisory in certain if advisory not in met)
 
 
 def _blame(verdict: CellVerdict, check: CheckVerdict, advisories: Sequence[Advisory]) -> Blame:

@@ -58,6 +58,8 @@ def evidence_notes(option: Option) -> list[Note]:
     basis = option.basis
     if option.standing == "proven":
         text = f"On FlashInfer's attention, {passed(basis)}."
+        if option.avoided:
+            text += f" That run's settings avoid {listed([advisory.id for advisory in option.avoided])}."
     elif option.standing == "served":
         text = f"In a run that was not seen to use FlashInfer's attention, {passed(basis)}."
     elif any(check.evidence == "ran" and not check.shared_from for check in basis.checks):

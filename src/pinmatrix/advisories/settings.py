@@ -18,6 +18,7 @@ DEFAULTS = {
     "speculative": OFF,
     "full_cuda_graphs": ON,
     "data_parallel": OFF,
+    "async_scheduling": ON,
 }
 _NAMES = {
     "attention_backend": "the attention backend",
@@ -31,6 +32,7 @@ _NAMES = {
     "speculative": "speculative decoding",
     "full_cuda_graphs": "full CUDA graphs",
     "data_parallel": "data parallelism",
+    "async_scheduling": "async scheduling",
 }
 
 
@@ -68,6 +70,7 @@ def settings_of(variant: Variant) -> dict[str, str]:
         "speculative": _switch(knobs.speculative or "--speculative-config" in flags),
         "full_cuda_graphs": _switch(not eager and str(graphs).upper().startswith("FULL")),
         "data_parallel": _switch(flags.get("--data-parallel-size", str(knobs.data_parallel)) != "1"),
+        "async_scheduling": _switch("--no-async-scheduling" not in flags),
     }
     if sampler := variant.env.get("VLLM_USE_FLASHINFER_SAMPLER"):
         settings["flashinfer_sampler"] = _switch(sampler != "0")

@@ -1,6 +1,7 @@
 // Beside the answer: which FlashInfer to take with this vLLM, and every other that the results have.
 const STANDINGS = {
   proven: "Right on FlashInfer's attention",
+  workaround: "Right with settings that avoid a known fault",
   served: "Right on another backend",
   checked: "No break of the pair found, and no answer proven",
   broken: "Avoid",

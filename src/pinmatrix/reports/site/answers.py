@@ -70,7 +70,7 @@ def _advice(pool: Pool, advice: Advice) -> dict[str, Any]:
     options = [
         {
             "flashinfer": option.flashinfer,
-            "standing": option.standing,
+            "standing": "workaround" if option.avoided else option.standing,
             "cell": pool.number(option_cell(option)),
             "entry": pool.entry(option_entry(option)),
         }

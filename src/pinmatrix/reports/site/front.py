@@ -20,14 +20,15 @@ from pinmatrix.reports.tables import FAMILIES, OPERATIONS, Row, Subject, Table, 
 SERVED = Mark("served", "◐", "served", "a model's answers were right, on another attention backend", "hint")
 UNJUDGED = Mark("unjudged", "◔", "ran", "ran, and no answer was shown to be right", "hint")
 NOT_VLLM = Mark("not-vllm", "△", "fail outside vLLM", "failed, but only in calls that vLLM does not make", "warning")
-FRONT_MARKS = (SERVED, UNJUDGED, NOT_VLLM)
+WORKAROUND = Mark("workaround", "◑", "workaround", "answers were right, with settings that avoid a fault", "warning")
+FRONT_MARKS = (WORKAROUND, SERVED, UNJUDGED, NOT_VLLM)
 NEWEST = 4  # releases of each package that the table of pairs has even if they never ran
 _OPTION_WORDS = {"long": "long context", **{name: f"{name} checkpoint" for name in FORMATS}}
 
 
 def _failed_server(option: Option) -> Failure | None:
     """A server that failed on FlashInfer's attention. If vLLM is to blame, the pair's standing does not show it."""
-    if option.standing not in ("proven", "broken"):
+    if option.avoided or option.standing not in ("proven", "broken"):
         for failure in option.failures:
             served = failure.check.name in failure.verdict.plan.cell.variant.checks.served_names
             if served and uses_flashinfer(failure.verdict, failure.check):
@@ -38,12 +39,12 @@ def _failed_server(option: Option) -> Failure | None:
 def option_entry(option: Option) -> Entry:
     """A pair's square. It is green only if answers were judged right on FlashInfer's attention."""
     checks = option.basis.checks
-    if option.standing == "proven":
-        mark = marks.PASSED
+    if _failed_server(option):
+        mark = marks.FAILED
+    elif option.standing == "proven":
+        mark = WORKAROUND if option.avoided else marks.PASSED
     elif option.standing == "broken":
         mark = marks.check_mark(checks[0])
-    elif _failed_server(option):
-        mark = marks.FAILED
     elif option.undecided:
         mark = marks.INCONCLUSIVE
     elif option.standing == "served":
