@@ -68,3 +68,9 @@ def test_a_module_that_asks_for_the_arch_is_answered_without_cuda(monkeypatch, t
     asks = sys.modules.pop("asks")
     cuda.is_initialized = lambda: True
     assert (asks.ARCH, asks.ask(), cuda.get_device_capability) == ((9, 0), "from CUDA", ask_cuda)
+
+
+@pytest.mark.parametrize(("version", "shared"), [("0.6.18.post1", False), ("0.7.0", False), ("0.7.2.post1", True)])
+def test_a_flashinfer_whose_import_needs_cuda_is_left_to_each_engine(monkeypatch, version, shared):
+    monkeypatch.setattr(shared_imports.importlib.metadata, "version", lambda _: version)
+    assert ("flashinfer" in shared_imports.shared_modules()) == shared

@@ -22,9 +22,9 @@ from pinmatrix.checks.miniature.cell.forks import POLL, Fork, claim_core
 from pinmatrix.checks.miniature.cell.hangs import refuse_hanging_kernels
 from pinmatrix.checks.miniature.cell.inductor_cache import share_inductor_cache
 from pinmatrix.checks.miniature.cell.shared_imports import (
-    SHARED_MODULES,
     import_shared,
     keep_imports_from_collection,
+    shared_modules,
     use_gpu,
 )
 from pinmatrix.checks.miniature.cell.start_up import cache_folder, key_without_weights
@@ -96,8 +96,8 @@ def _serve_on_gpu(run: Run, arguments: Sequence[str]) -> None:
     engine.serve(run, arguments)
 
 
-def main(plan_file: str, how_many: str = str(len(SHARED_MODULES))) -> None:
-    modules = SHARED_MODULES[: int(how_many)]
+def main(plan_file: str, how_many: str = "") -> None:
+    modules = shared_modules()[: int(how_many) if how_many else None]
     gc.disable()  # importing makes little garbage
     harmless = import_shared(modules, Path(plan_file).with_name("proof.log"))
     if harmless < len(modules):

@@ -28,10 +28,13 @@ HANGS = (
 )
 
 
+def release_of(version: str) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:3])
+
+
 def hang_reason(module: str, flashinfer: str) -> str | None:
-    release = tuple(int(number) for number in re.findall(r"\d+", flashinfer)[:3])
     for hang in HANGS:
-        if hang.first <= release <= hang.last and re.search(hang.module, module):
+        if hang.first <= release_of(flashinfer) <= hang.last and re.search(hang.module, module):
             return f"{hang.what} can hang the GPU in FlashInfer {flashinfer} ({ISSUES}/{hang.issue})"
     return None
 

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import importlib
+import importlib.metadata
 import sys
 import time
 from collections.abc import Sequence
@@ -12,9 +13,10 @@ from typing import Any
 
 from pinmatrix.agent.frozen_imports import OBJECTS_BETWEEN_COLLECTIONS
 from pinmatrix.checks.miniature.cell.forks import POLL, Fork
+from pinmatrix.checks.miniature.cell.hangs import release_of
 
-# The largest come first, and those that have started CUDA in some release come last.
-SHARED_MODULES = (
+# The largest come first.
+VLLM_MODULES = (
     "vllm.entrypoints.cli.serve",
     "vllm.v1.engine.llm_engine",
     "torch._inductor.compile_fx",
@@ -22,12 +24,19 @@ SHARED_MODULES = (
     "vllm.model_executor.models.transformers",
     "vllm.v1.worker.gpu.model_runner",
     "vllm.v1.worker.gpu_worker",
-    "flashinfer",
-    "vllm.compilation.backends",
 )
+FLASHINFER_MODULES = ("flashinfer", "vllm.compilation.backends")  # the second imports the first
+FIRST_SHARED_FLASHINFER = (0, 7, 2)  # earlier ones count the GPU's multiprocessors as they are imported
 # Each hashes a compiler's own files for the keys of its cache, once in a process.
 COMPILER_HASHES = ("torch._inductor.codecache:torch_key", "triton.runtime.cache:triton_key")
 PROOF_LIMIT = 120.0
+
+
+def shared_modules() -> tuple[str, ...]:
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        if release_of(importlib.metadata.version("flashinfer-python")) >= FIRST_SHARED_FLASHINFER:
+            return VLLM_MODULES + FLASHINFER_MODULES
+    return VLLM_MODULES
 
 
 def cuda_has_started() -> bool:
