@@ -6,7 +6,7 @@ import importlib
 import importlib.metadata
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -29,6 +29,10 @@ FLASHINFER_MODULES = ("flashinfer", "vllm.compilation.backends")  # the second i
 FIRST_SHARED_FLASHINFER = (0, 7, 2)  # earlier ones count the GPU's multiprocessors as they are imported
 # Each hashes a compiler's own files for the keys of its cache, once in a process.
 COMPILER_HASHES = ("torch._inductor.codecache:torch_key", "triton.runtime.cache:triton_key")
+ASK_FOR_THE_ARCH = (
+    ("torch.cuda", "get_device_capability"),
+    ("cutlass.base_dsl.env_manager", "get_compute_capability_major_minor"),
+)
 PROOF_LIMIT = 120.0
 
 
@@ -66,24 +70,23 @@ def forks_can_use_gpu(log: Path) -> bool:
     return proven.exists()
 
 
+def _answer_from_nvml(ask_cuda: Callable[..., Any]) -> Callable[..., Any]:
+    def ask(*args: object, **kwargs: object) -> Any:
+        if cuda_has_started():  # a module has kept this function
+            return ask_cuda(*args, **kwargs)
+        return tuple(importlib.import_module("vllm.platforms").current_platform.get_device_capability())
+
+    return ask
+
+
 def import_asking_nvml(module: str) -> None:
-    """FlashInfer asks torch for the GPU's arch as it is imported, which starts CUDA. vLLM has that from NVML."""
-    if "vllm" not in sys.modules:
+    """FlashInfer asks for the GPU's arch as it is imported, which starts CUDA. vLLM has the answer from NVML."""
+    with contextlib.ExitStack() as undo:
+        for owner, name in ASK_FOR_THE_ARCH:
+            if ask_cuda := getattr(sys.modules.get(owner), name, None):
+                setattr(sys.modules[owner], name, _answer_from_nvml(ask_cuda))
+                undo.callback(setattr, sys.modules[owner], name, ask_cuda)
         importlib.import_module(module)
-        return
-    cuda: Any = importlib.import_module("torch.cuda")
-    platform = importlib.import_module("vllm.platforms").current_platform
-    ask_cuda = cuda.get_device_capability
-
-    def ask(device: object = None) -> Any:
-        """A module may keep this function, and so gets torch's answer once CUDA is up."""
-        return ask_cuda(device) if cuda.is_initialized() else tuple(platform.get_device_capability())
-
-    cuda.get_device_capability = ask
-    try:
-        importlib.import_module(module)
-    finally:
-        cuda.get_device_capability = ask_cuda
 
 
 def import_shared(modules: Sequence[str], log: Path) -> int:
