@@ -52,22 +52,20 @@ print(gc.isenabled(), gc.collect() > 0, any(each is imported for each in gc.get_
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["True", "True", "False"]
 
 
-def test_a_module_that_asks_for_the_arch_is_answered_without_cuda(monkeypatch, tmp_path):
-    def ask_cuda(device=None):
+@pytest.mark.parametrize(("owner", "name"), shared_imports.ASK_FOR_THE_ARCH)
+def test_a_module_that_asks_for_the_arch_is_answered_without_cuda(monkeypatch, tmp_path, owner, name):
+    def ask_cuda(device):
         return "from CUDA"
 
-    cuda = Namespace(get_device_capability=ask_cuda, is_initialized=lambda: False)
     platforms = Namespace(current_platform=Namespace(get_device_capability=lambda: [9, 0]))
-    for name, module in {"vllm": Namespace(), "vllm.platforms": platforms, "torch.cuda": cuda}.items():
-        monkeypatch.setitem(sys.modules, name, module)
-    (tmp_path / "asks.py").write_text(
-        "import sys\nask = sys.modules['torch.cuda'].get_device_capability\nARCH = ask(0)"
-    )
+    monkeypatch.setitem(sys.modules, "vllm.platforms", platforms)
+    monkeypatch.setitem(sys.modules, owner, Namespace(**{name: ask_cuda}))
+    monkeypatch.setattr(shared_imports, "cuda_has_started", iter([False, True]).__next__)
+    (tmp_path / "asks.py").write_text(f"import sys\nask = sys.modules[{owner!r}].{name}\nARCH = ask(0)")
     monkeypatch.syspath_prepend(tmp_path)
     shared_imports.import_asking_nvml("asks")
     asks = sys.modules.pop("asks")
-    cuda.is_initialized = lambda: True
-    assert (asks.ARCH, asks.ask(), cuda.get_device_capability) == ((9, 0), "from CUDA", ask_cuda)
+    assert (asks.ARCH, asks.ask(0), getattr(sys.modules[owner], name)) == ((9, 0), "from CUDA", ask_cuda)
 
 
 @pytest.mark.parametrize(("version", "shared"), [("0.6.18.post1", False), ("0.7.0", False), ("0.7.2.post1", True)])
