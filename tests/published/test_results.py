@@ -14,6 +14,7 @@ from pinmatrix.advisories.schema import shipped_advisories
 from pinmatrix.reports import marks
 from pinmatrix.reports.site.front import family_table, option_cell, option_entry
 from pinmatrix.store.folder import read_cells
+from pinmatrix.upstream.releases import pinned_flashinfer
 
 ROOT = Path(__file__).parents[2]
 BAD_RELEASES = {
@@ -74,7 +75,7 @@ def test_the_patch_turns_the_repro_green():
 
 
 def test_no_blackwell_cell_claims_a_run():
-    cells = [cell for name in ("kernels", "serving") for cell in published(name).values()]
+    cells = [cell for name in ("kernels", "serving", "releases") for cell in published(name).values()]
     blackwell = [cell for cell in cells if cell.plan.cell.arch == "sm100"]
     assert blackwell and all(cell.status != "pass" and cell.observed is None for cell in blackwell)
 
@@ -112,23 +113,50 @@ def test_the_newest_pair_served_gsm8k_in_a_container_and_compiled_no_kernel():
     assert (check(cell, "backend").status, gsm8k.status, gsm8k.n) == ("pass", "pass", 1319)
 
 
-def test_the_newest_releases_are_as_listed():
-    page = (ROOT / "docs/measurements.md").read_text().partition("### The newest releases")[2]
+def shown_in_a_table(cell):
+    gsm8k = check(cell, "gsm8k")
+    if gsm8k.status == "not-run":
+        return "hung" if cell.observed else ""
+    if gsm8k.status == "fail":
+        return gsm8k.cause.kind
+    assert (gsm8k.status, gsm8k.n) == ("pass", 1319)
+    change = gsm8k.difference
+    return f"{change.estimate:+.1f} ({change.low:+.1f} to {change.high:+.1f})"
+
+
+def newest_releases():
+    return (ROOT / "docs/measurements.md").read_text().partition("### The newest releases")[2].partition("\n### ")[0]
+
+
+def test_each_release_is_as_listed():
+    rows = re.findall(r"^\| ([\d.]+) \| (`.*`) \| ([\d.]+%) \| (.*?)(†?) \|$", newest_releases(), re.MULTILINE)
+    assert len(rows) == 10
+    for vllm, wrong, accuracy, change, in_step in rows:
+        pair = f"vllm{vllm}-fi{pinned_flashinfer(vllm)}-sm90"
+        core, triton = published("releases")[f"{pair}-core"], published("releases")[f"{pair}-triton"]
+        failed = sorted(each.name.removeprefix("miniature:") for each in core.checks if each.status == "fail")
+        assert re.findall("`(.*?)`", wrong) == failed
+        assert accuracy == f"{check(triton, 'gsm8k').figures['accuracy']:.1%}"
+        if change != "below":
+            assert change == shown_in_a_table(published("releases")[f"{pair}-flashinfer{'_sync' if in_step else ''}"])
+
+
+def test_the_grid_of_the_newest_releases_is_as_listed():
     flashinfers = ("0.7.2.post1", "0.7.3", "0.7.4", "0.7.6.post1")
-    rows = re.findall(r"^\| (0\.3\d\.0) \| [\d.]+% \|(.*)\|$", page, re.MULTILINE)
-    assert len(rows) == 4
-    for vllm, row in rows:
+    rows = re.findall(r"^\| (0\.3\d\.0)(†?) \|([^`]*?)\|$", newest_releases(), re.MULTILINE)
+    assert len(rows) == 6
+    for vllm, in_step, row in rows:
         for flashinfer, shown in zip(flashinfers, row.split("|"), strict=True):
-            cell = published("releases")[f"vllm{vllm}-fi{flashinfer}-sm90-flashinfer"]
-            gsm8k = check(cell, "gsm8k")
-            if gsm8k.status == "not-run":
-                assert shown.strip(" *") == ("hung" if cell.observed else "")
-            elif gsm8k.status == "fail":
-                assert shown.strip(" *") == gsm8k.cause.kind
-            else:
-                change = gsm8k.difference
-                assert shown.strip(" *") == f"{change.estimate:+.1f} ({change.low:+.1f} to {change.high:+.1f})"
+            cell = published("releases")[f"vllm{vllm}-fi{flashinfer}-sm90-flashinfer{'_sync' if in_step else ''}"]
+            assert shown.strip(" *") == shown_in_a_table(cell)
             assert vllm != "0.36.0" or cell.observed.runtime == "docker"
+
+
+def test_nine_in_ten_evals_that_started_are_decided():
+    served = [cell for cell in published("releases").values() if cell.observed and cell.plan.cell.variant.model]
+    decided = sum(check(cell, "gsm8k").status in ("pass", "fail") for cell in served)
+    assert decided >= 0.9 * len(served)
+    assert f"**{decided} of the {len(served)} evals that started are decided**" in newest_releases()
 
 
 @pytest.mark.parametrize("move", ["0.26.0-to-0.36.0", "0.36.0-to-0.26.0"])
@@ -179,8 +207,10 @@ def test_the_setting_of_most_runs_is_said_once_and_each_exception_in_its_row():
 
 def test_a_pair_whose_server_crashed_is_red_though_vllm_is_to_blame():
     crashed = published("releases")["vllm0.33.0-fi0.7.4-sm90-flashinfer"]
-    option = make_option("0.7.4", [crashed], shipped_advisories())
-    assert (option.standing, option_entry(option).mark, option_cell(option)) == ("checked", marks.FAILED, crashed)
+    in_step = published("releases")["vllm0.33.0-fi0.7.4-sm90-flashinfer_sync"]
+    for cells, standing in (([crashed], "checked"), ([crashed, in_step], "proven")):
+        option = make_option("0.7.4", cells, shipped_advisories())
+        assert (option.standing, option_entry(option).mark, option_cell(option)) == (standing, marks.FAILED, crashed)
 
 
 def test_a_whole_release_holds_the_gpu_for_under_three_minutes():
@@ -188,6 +218,7 @@ def test_a_whole_release_holds_the_gpu_for_under_three_minutes():
     assert measured["miniature_runs"] >= 60
     assert measured["pinmatrix_seconds"] <= 180
     assert measured["warm_seconds"] <= measured["warm"]["command_seconds"] <= 90
+    assert measured["parallel_script_seconds"] >= 2 * measured["pinmatrix_seconds"]
     assert measured["verdicts_agree"]
     for name, cell in published("release_time").items():
         verdicts = measured["pinmatrix"]["cells"][name]["verdicts"]
