@@ -201,8 +201,15 @@ def test_the_setting_of_most_runs_is_said_once_and_each_exception_in_its_row():
     assert ("Qwen3 MoE", "fp8 checkpoint, the MoE backend marlin") in labels
     assert (
         "DeepSeek V3.2",
-        "the attention backend FLASHMLA_SPARSE, without the MoE backend triton, FP8 KV cache",
+        "the attention backend FLASHMLA_SPARSE, the MoE backend left to vLLM, FP8 KV cache",
     ) in labels
+
+
+def test_a_release_that_was_skipped_has_no_column_among_the_families():
+    planned = [cell for cell in published("sparse_mla_fp8").values() if cell.plan.cell.released]
+    newest = published("releases")["vllm0.36.0-fi0.7.6.post1-sm90-core"]
+    assert family_table(planned).columns == ("0.26.0", "0.30.0", "0.31.0")
+    assert family_table([*planned, newest]).columns == ("0.26.0", "0.36.0")
 
 
 def test_a_pair_whose_server_crashed_is_red_though_vllm_is_to_blame():

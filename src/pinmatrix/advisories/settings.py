@@ -20,7 +20,7 @@ DEFAULTS = {
     "data_parallel": OFF,
     "async_scheduling": ON,
 }
-_NAMES = {
+SETTING_NAMES = {
     "attention_backend": "the attention backend",
     "trtllm_attention": "TRT-LLM attention",
     "mla_prefill_backend": "the MLA prefill backend",
@@ -42,9 +42,9 @@ def describe_setting(name: str, values: list[str]) -> str:
     if not named:
         return ""
     if named in ([ON], [OFF]):
-        words = _NAMES[name] if named == [ON] else f"no {_NAMES[name]}"
+        words = SETTING_NAMES[name] if named == [ON] else f"no {SETTING_NAMES[name]}"
     else:
-        words = f"{_NAMES[name]} {' or '.join(named)}"
+        words = f"{SETTING_NAMES[name]} {' or '.join(named)}"
     return f"{words} (the default)" if DEFAULTS[name] in values else words
 
 

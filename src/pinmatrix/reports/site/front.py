@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from packaging.version import Version
+
 from pinmatrix.advice.options import Option, release_order
 from pinmatrix.advice.runs import Failure, uses_flashinfer
 from pinmatrix.advice.stage import Advice
 from pinmatrix.advice.topics import SETTINGS
 from pinmatrix.advisories.families import FAMILIES as MODEL_FAMILIES
-from pinmatrix.advisories.settings import AUTO, DEFAULTS, describe_setting, settings_of
+from pinmatrix.advisories.settings import AUTO, DEFAULTS, SETTING_NAMES, describe_setting, settings_of
 from pinmatrix.checks.miniature.settings import FORMATS
 from pinmatrix.core.cells import Cell
 from pinmatrix.core.verdicts import CellVerdict
@@ -112,9 +114,7 @@ def _own_settings(cell: Cell, usual: dict[str, str]) -> str:
     words = []
     for name, value in settings_of(cell.variant).items():
         if value != usual.get(name, DEFAULTS[name]):
-            words.append(
-                f"without {_setting_words(name, usual[name])}" if value == AUTO else _setting_words(name, value)
-            )
+            words.append(f"{SETTING_NAMES[name]} left to vLLM" if value == AUTO else _setting_words(name, value))
     return ", ".join(words)
 
 
@@ -126,9 +126,20 @@ def _named_family(row: Row) -> Row:
     return replace(row, labels=(title, ", ".join(filter(None, [*words, row.labels[1]]))))
 
 
+def _vllm_order(verdict: CellVerdict) -> Version:
+    vllm = verdict.plan.cell.vllm
+    return release_order(vllm.release if vllm else "")
+
+
+def _without_skipped_releases(cells: Sequence[CellVerdict]) -> list[CellVerdict]:
+    """Leave out a vLLM that never ran, unless it is newer than all that did."""
+    ran = {_vllm_order(verdict) for verdict in cells if verdict.observed}
+    return [verdict for verdict in cells if not ran or _vllm_order(verdict) in ran or _vllm_order(verdict) > max(ran)]
+
+
 def family_table(verdicts: Sequence[CellVerdict]) -> Table | None:
     """Rows that fail come first, then those with the most runs. Settings that most runs share are said once."""
-    cells = [verdict for verdict in verdicts if _has(FAMILIES, verdict)]
+    cells = _without_skipped_releases([verdict for verdict in verdicts if _has(FAMILIES, verdict)])
     usual = _usual_settings(cells)
     table = subject_table("Model family by vLLM", FAMILIES, cells, lambda cell: _own_settings(cell, usual))
     if table is None:
