@@ -22,6 +22,7 @@ from pinmatrix.reports.findings import outcome
 from pinmatrix.reports.formats import render
 from pinmatrix.reports.marks import PASSED
 from pinmatrix.reports.site.front import WORKAROUND, option_entry
+from pinmatrix.reports.site.page import render_html
 from pinmatrix.reports.terminal import print_tables
 from pinmatrix.upstream.releases import pinned_flashinfer
 
@@ -254,5 +255,6 @@ def test_a_pass_that_avoids_a_fault_of_the_backend_says_so_and_is_not_green():
     advice = advice_from(in_step)
     assert "That run's settings avoid flashinfer-plan-race." in text_of(advice)
     assert option_entry(advice.chosen).mark == WORKAROUND
+    assert "this run's settings avoid flashinfer-plan-race" in render_html([in_step])
     assert option_entry(advice_from(in_step, served("0.33.0")).chosen).mark == PASSED
     assert option_entry(advice_from(served("0.35.0", "--no-async-scheduling")).chosen).mark == PASSED

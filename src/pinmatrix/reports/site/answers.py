@@ -7,7 +7,7 @@ from typing import Any
 
 from pinmatrix.advice.answers import Answer
 from pinmatrix.advice.options import release_order
-from pinmatrix.advice.runs import Basis
+from pinmatrix.advice.runs import Basis, avoided_faults
 from pinmatrix.advice.stage import Advice, Advisor
 from pinmatrix.advice.topics import topics
 from pinmatrix.advice.words import Note, listed
@@ -22,10 +22,12 @@ _LONGEST_FINDING = 220
 _BLACKWELL = "sm100"  # readers ask about it, so it is named even if the results have no cell for it
 
 
-def _basis(pool: Pool, basis: Basis) -> int:
+def _basis(pool: Pool, basis: Basis, applying: Sequence[Match] = ()) -> int:
     first, *rest = basis.checks
     finding = first.cover.text if first.cover else reason(first)
     limits = [note for note in first.notes if first.cover and all(note in check.notes for check in rest)]
+    for advisory in avoided_faults(basis.verdict, [found.advisory for found in applying]):
+        limits.append(f"this run's settings avoid {advisory.id}")
     limits += [f"not covered: {each}" for each in basis.verdict.uncovered]
     return pool.shared(
         {
@@ -55,7 +57,7 @@ def _answer(pool: Pool, answer: Answer) -> int:
             "others": [_match(pool, found) for found in answer.others],
             "runs": {
                 "Failed": [_basis(pool, basis) for basis in answer.failed],
-                "Passed": [_basis(pool, basis) for basis in answer.passed],
+                "Passed": [_basis(pool, basis, answer.applying) for basis in answer.passed],
                 "Undecided": [_basis(pool, basis) for basis in answer.undecided],
             },
         }
