@@ -34,7 +34,7 @@ def serve(run, arguments):
         while not run.folder.with_name("serves").joinpath("engine.log").exists():
             time.sleep(0.01)
     if how == "long1":
-        time.sleep(1)
+        time.sleep(json.loads(Run(run.folder.with_name("llama1")).ending.read_text())["seconds"] + 0.3)
     if how == "exits":
         sys.exit(2)
     os.write(1, " ".join(arguments).encode())

@@ -68,6 +68,16 @@ def test_a_module_that_asks_for_the_arch_is_answered_without_cuda(monkeypatch, t
     assert (asks.ARCH, asks.ask(0), getattr(sys.modules[owner], name)) == ((9, 0), "from CUDA", ask_cuda)
 
 
+def test_without_nvml_vllm_asks_cuda_and_flashinfer_is_left_to_each_engine(monkeypatch, tmp_path):
+    asked = []
+    cuda = Namespace(get_device_capability=lambda: asked.append("cuda") or (9, 0))
+    platform = Namespace(get_device_capability=lambda: cuda.get_device_capability())
+    monkeypatch.setitem(sys.modules, "torch.cuda", cuda)
+    monkeypatch.setitem(sys.modules, "vllm.platforms", Namespace(current_platform=platform))
+    monkeypatch.setattr(shared_imports, "cuda_has_started", lambda: bool(asked))
+    assert shared_imports.import_shared(["json", "flashinfer"], tmp_path / "log") == 1
+
+
 @pytest.mark.parametrize(("version", "shared"), [("0.6.18.post1", False), ("0.7.0", False), ("0.7.2.post1", True)])
 def test_a_flashinfer_whose_import_needs_cuda_is_left_to_each_engine(monkeypatch, version, shared):
     monkeypatch.setattr(shared_imports.importlib.metadata, "version", lambda _: version)

@@ -70,21 +70,20 @@ def forks_can_use_gpu(log: Path) -> bool:
     return proven.exists()
 
 
-def _answer_from_nvml(ask_cuda: Callable[..., Any]) -> Callable[..., Any]:
+def _answering(arch: tuple[int, ...], ask_cuda: Callable[..., Any]) -> Callable[..., Any]:
     def ask(*args: object, **kwargs: object) -> Any:
-        if cuda_has_started():  # a module has kept this function
-            return ask_cuda(*args, **kwargs)
-        return tuple(importlib.import_module("vllm.platforms").current_platform.get_device_capability())
+        return ask_cuda(*args, **kwargs) if cuda_has_started() else arch  # a module may keep this function
 
     return ask
 
 
 def import_asking_nvml(module: str) -> None:
     """FlashInfer asks for the GPU's arch as it is imported, which starts CUDA. vLLM has the answer from NVML."""
+    arch = tuple(importlib.import_module("vllm.platforms").current_platform.get_device_capability())
     with contextlib.ExitStack() as undo:
         for owner, name in ASK_FOR_THE_ARCH:
             if ask_cuda := getattr(sys.modules.get(owner), name, None):
-                setattr(sys.modules[owner], name, _answer_from_nvml(ask_cuda))
+                setattr(sys.modules[owner], name, _answering(arch, ask_cuda))
                 undo.callback(setattr, sys.modules[owner], name, ask_cuda)
         importlib.import_module(module)
 
@@ -93,7 +92,10 @@ def import_shared(modules: Sequence[str], log: Path) -> int:
     """Import the modules. If that keeps forks from the GPU, return how many of them a new process should try."""
     for index, module in enumerate(modules):
         with contextlib.suppress(Exception):  # if an engine needs it, that engine fails in the same way
-            import_asking_nvml(module)
+            if module in FLASHINFER_MODULES:
+                import_asking_nvml(module)
+            else:
+                importlib.import_module(module)
         if cuda_has_started():
             return index
     for function in COMPILER_HASHES if modules else ():
