@@ -251,10 +251,10 @@ def test_a_pass_that_avoids_a_fault_of_the_backend_says_so_and_is_not_green():
     def served(vllm, *args):
         return gsm8k(pinned_flashinfer(vllm), vllm=vllm, args=args, knobs=Knobs(attention_backend="FLASHINFER"))
 
-    in_step = served("0.33.0", "--no-async-scheduling")
-    advice = advice_from(in_step)
+    sync = served("0.33.0", "--no-async-scheduling")
+    advice = advice_from(sync)
     assert "That run's settings avoid flashinfer-plan-race." in text_of(advice)
     assert option_entry(advice.chosen).mark == WORKAROUND
-    assert "this run's settings avoid flashinfer-plan-race" in render_html([in_step])
-    assert option_entry(advice_from(in_step, served("0.33.0")).chosen).mark == PASSED
+    assert "this run's settings avoid flashinfer-plan-race" in render_html([sync])
+    assert option_entry(advice_from(sync, served("0.33.0")).chosen).mark == PASSED
     assert option_entry(advice_from(served("0.35.0", "--no-async-scheduling")).chosen).mark == PASSED

@@ -4,7 +4,7 @@ import pytest
 
 from pinmatrix.advisories.export import export_files
 from pinmatrix.advisories.schema import read_advisories, shipped_advisories
-from pinmatrix.checks.sweep.cell.catalog import release_of
+from pinmatrix.agent.versions import release_of
 from pinmatrix.checks.sweep.cell.hangs import NEVER_FIXED
 from pinmatrix.checks.sweep.cell.known import FAULTS
 from pinmatrix.core.errors import InputError

@@ -131,23 +131,23 @@ def newest_releases():
 def test_each_release_is_as_listed():
     rows = re.findall(r"^\| ([\d.]+) \| (`.*`) \| ([\d.]+%) \| (.*?)(†?) \|$", newest_releases(), re.MULTILINE)
     assert len(rows) == 10
-    for vllm, wrong, accuracy, change, in_step in rows:
+    for vllm, wrong, accuracy, change, sync in rows:
         pair = f"vllm{vllm}-fi{pinned_flashinfer(vllm)}-sm90"
         core, triton = published("releases")[f"{pair}-core"], published("releases")[f"{pair}-triton"]
         failed = sorted(each.name.removeprefix("miniature:") for each in core.checks if each.status == "fail")
         assert re.findall("`(.*?)`", wrong) == failed
         assert accuracy == f"{check(triton, 'gsm8k').figures['accuracy']:.1%}"
         if change != "below":
-            assert change == shown_in_a_table(published("releases")[f"{pair}-flashinfer{'_sync' if in_step else ''}"])
+            assert change == shown_in_a_table(published("releases")[f"{pair}-flashinfer{'_sync' if sync else ''}"])
 
 
 def test_the_grid_of_the_newest_releases_is_as_listed():
     flashinfers = ("0.7.2.post1", "0.7.3", "0.7.4", "0.7.6.post1")
     rows = re.findall(r"^\| (0\.3\d\.0)(†?) \|([^`]*?)\|$", newest_releases(), re.MULTILINE)
     assert len(rows) == 6
-    for vllm, in_step, row in rows:
+    for vllm, sync, row in rows:
         for flashinfer, shown in zip(flashinfers, row.split("|"), strict=True):
-            cell = published("releases")[f"vllm{vllm}-fi{flashinfer}-sm90-flashinfer{'_sync' if in_step else ''}"]
+            cell = published("releases")[f"vllm{vllm}-fi{flashinfer}-sm90-flashinfer{'_sync' if sync else ''}"]
             assert shown.strip(" *") == shown_in_a_table(cell)
             assert vllm != "0.36.0" or cell.observed.runtime == "docker"
 
@@ -214,8 +214,8 @@ def test_a_release_that_was_skipped_has_no_column_among_the_families():
 
 def test_a_pair_whose_server_crashed_is_red_though_vllm_is_to_blame():
     crashed = published("releases")["vllm0.33.0-fi0.7.4-sm90-flashinfer"]
-    in_step = published("releases")["vllm0.33.0-fi0.7.4-sm90-flashinfer_sync"]
-    for cells, standing in (([crashed], "checked"), ([crashed, in_step], "proven")):
+    sync = published("releases")["vllm0.33.0-fi0.7.4-sm90-flashinfer_sync"]
+    for cells, standing in (([crashed], "checked"), ([crashed, sync], "proven")):
         option = make_option("0.7.4", cells, shipped_advisories())
         assert (option.standing, option_entry(option).mark, option_cell(option)) == (standing, marks.FAILED, crashed)
 

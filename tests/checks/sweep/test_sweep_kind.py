@@ -11,12 +11,13 @@ from hypothesis import strategies as st
 from support.matrix_files import cells_of, refusal
 from support.stored import make_cell, run, seen, stored
 
+from pinmatrix.agent.versions import release_of
 from pinmatrix.bisecting.matrices import _check_lines
 from pinmatrix.building.kernels import wanted_modules
 from pinmatrix.checks.registry import KINDS
 from pinmatrix.checks.repro.scripts import read_header
 from pinmatrix.checks.sweep.cell.cases import draw, shrink, trigger_of
-from pinmatrix.checks.sweep.cell.catalog import REVISIONS, SWEEPS, release_of
+from pinmatrix.checks.sweep.cell.catalog import REVISIONS, SWEEPS
 from pinmatrix.checks.sweep.cell.hangs import Gpu, hang_reason
 from pinmatrix.checks.sweep.cell.known import known_faults
 from pinmatrix.checks.sweep.cell.runner import split_memory

@@ -6,8 +6,9 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
+from pinmatrix.agent.versions import release_of
 from pinmatrix.checks.history import Seen
-from pinmatrix.checks.sweep.cell.catalog import SWEEPS, release_of
+from pinmatrix.checks.sweep.cell.catalog import SWEEPS
 from pinmatrix.checks.sweep.cell.known import known_faults
 from pinmatrix.checks.sweep.cell.vllm_calls import vllm_calls
 from pinmatrix.core.records import Cause

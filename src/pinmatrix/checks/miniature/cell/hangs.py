@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from pinmatrix.agent.versions import release_of
 from pinmatrix.checks.miniature.cell.settings import Unsupported
 
 ISSUES = "https://github.com/flashinfer-ai/flashinfer/issues"
@@ -26,10 +27,6 @@ HANGS = (
     Hang(r"^tinygemm2", (0, 6, 5), (0, 6, 13), "tinygemm2", 2996),
     Hang(r"fmha_v2.*e4m3", (0,), (0, 6, 11), "FMHAv2 prefill in FP8", 3276),
 )
-
-
-def release_of(version: str) -> tuple[int, ...]:
-    return tuple(int(number) for number in re.findall(r"\d+", version)[:3])
 
 
 def hang_reason(module: str, flashinfer: str) -> str | None:

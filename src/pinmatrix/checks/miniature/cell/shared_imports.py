@@ -12,8 +12,8 @@ from pkgutil import resolve_name
 from typing import Any
 
 from pinmatrix.agent.frozen_imports import OBJECTS_BETWEEN_COLLECTIONS
+from pinmatrix.agent.versions import release_of
 from pinmatrix.checks.miniature.cell.forks import POLL, Fork
-from pinmatrix.checks.miniature.cell.hangs import release_of
 
 # The largest come first.
 VLLM_MODULES = (

@@ -5,7 +5,6 @@ The host reads this file too. Whatever picks a compiled module is fixed for a sw
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,10 +12,6 @@ Release = tuple[int, ...]
 Kernel = tuple[Any, ...]  # the name of a generator in flashinfer.jit, then its arguments
 
 BF16, E4M3, INT32 = "torch.bfloat16", "torch.float8_e4m3fn", "torch.int32"
-
-
-def release_of(version: str) -> Release:
-    return tuple(int(number) for number in re.findall(r"\d+", version)[:3])
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ from dataclasses import asdict, dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
+from pinmatrix.agent.versions import release_of
 from pinmatrix.checks.sweep.cell.cases import Case, draw, resembles, shrink, trigger_of
-from pinmatrix.checks.sweep.cell.catalog import Sweep, release_of
+from pinmatrix.checks.sweep.cell.catalog import Sweep
 from pinmatrix.checks.sweep.cell.hangs import hang_reason
 from pinmatrix.checks.sweep.cell.known import known_faults
 from pinmatrix.checks.sweep.cell.vllm_calls import vllm_calls
