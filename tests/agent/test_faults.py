@@ -53,6 +53,21 @@ def test_failures_get_their_kind(exception, kind, words):
     assert words in fault.message
 
 
+@pytest.mark.parametrize("prefix", ["", "(EngineCore pid=7) ERROR 01-01 00:10:58 [core.py:1] "])
+@pytest.mark.parametrize("name", ["CompilationError", "CompileTimeAssertionFailure", "UnsupportedLanguageConstruct"])
+@pytest.mark.parametrize("callers", [0, 1, 2])
+def test_a_triton_compile_error_gives_the_reason_below_its_quoted_source(prefix, name, callers):
+    """As Triton prints it, only the outermost error has a traceback."""
+    errors = [f"triton.compiler.errors.{name}: at 3:8:\ndef f(x):\n\n    y = g(x)\n        ^\nno fp8 here"]
+    errors += ["triton.compiler.errors.CompilationError: at 9:4:\n    f(x)\n    ^"] * callers
+    errors[-1] = traceback(errors[-1]) + "shutting down"
+    text = "\n\nThe above exception was the direct cause of the following exception:\n\n".join(errors)
+    log = "".join(f"{prefix}{line}\n" for line in text.splitlines())
+    fault = diagnose(log, 1, "start-up")
+    assert (fault.state, fault.kind) == ("failed", "compile")
+    assert fault.message == f"{name}: at 3:8: no fp8 here"
+
+
 @pytest.mark.parametrize(
     ("exception", "retry"),
     [

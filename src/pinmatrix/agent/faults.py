@@ -21,6 +21,7 @@ BAD_CALL = re.compile(
 BAD_KERNEL = re.compile(r"illegal (memory access|instruction)|misaligned address|device-side assert")
 BAD_COMPILE = re.compile(r"Ninja build failed|Error building extension|CompilationError|Command '\['ninja'")
 COMPILER_ERROR = re.compile(r"\berror\b ?(#\S+)?:")
+TRITON_PLACE = re.compile(r"\bat \d+:\d+:$")  # the line and column that a Triton compile error starts with
 NATIVE_CRASH = re.compile(r"Fatal Python error|Segfault encountered")
 TELLING_LINES = (re.compile(r"what\(\):"), NATIVE_CRASH, re.compile(r"^\S.*(\berror:|died unexp)"), re.compile(r"^\S"))
 
@@ -93,10 +94,22 @@ def _raised_by_host(raised: Raised) -> Fault | None:
     return None
 
 
+def _triton_message(raised: Raised) -> str:
+    """Triton quotes the kernel down to a caret, then gives its reason. For a call, only the callee's error has one."""
+    while raised.cause and TRITON_PLACE.search(raised.cause.summary):
+        raised = raised.cause
+    for number, line in enumerate(raised.lines[:-1]):
+        if line.strip() == "^":
+            return f"{raised.summary} {raised.lines[number + 1]}".strip()
+    return raised.summary
+
+
 def exception_fault(raised: Raised, default: str) -> Fault:
     if fault := _raised_by_host(raised):
         return fault
     message = raised.summary
+    if TRITON_PLACE.search(message):
+        return failure("compile", _triton_message(raised))
     if BAD_COMPILE.search(message):
         detail = next((line for line in raised.lines[1:] if COMPILER_ERROR.search(line)), None)
         return failure("compile", re.sub(r"/\S*/", "", detail) if detail else message)

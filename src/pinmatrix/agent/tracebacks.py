@@ -11,6 +11,7 @@ PREFIX = re.compile(
 )
 FRAME = re.compile(r'  File "([^"]+)", line \d+')
 EXCEPTION = re.compile(r"([A-Za-z_][\w.<>]*)(?::\s*(.*))?$")
+FRAMELESS = "triton.compiler.errors."  # Triton prints the error of a function that a kernel calls with no traceback
 CAUSED = "The above exception was the direct cause"
 CHAINED = ("During handling of the above exception", CAUSED)
 FATAL = re.compile(r"EngineCore (failed to start|encountered a fatal error)|WorkerProc (failed to start|hit an exc)")
@@ -74,7 +75,7 @@ def read_exceptions(log: str) -> list[Raised]:
             stream.frames.append(Frame(frame[1]))
         elif FATAL.match(line):
             stream.fatal = True
-        elif stream.frames:
+        elif stream.frames or (line.startswith(FRAMELESS) and EXCEPTION.match(line)):
             if exception := EXCEPTION.match(line):
                 name = exception[1].rpartition(".")[2]
                 stream.raised.append(
